@@ -1,0 +1,99 @@
+"""Questions and passages: what every reader yields and every stage consumes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+
+def _filled(record: Any) -> dict[str, Any]:
+    values = ((f.name, getattr(record, f.name)) for f in fields(record))
+    return {name: value for name, value in values if value not in (None, "", (), {})}
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """A piece of text that may be shown to the model. `id`, `score` and `metadata` are the user's, passed through."""
+
+    text: str
+    title: str = ""
+    relevant: bool | None = None
+    """Whether it is evidence for its question; None where nobody has said."""
+    label_source: str | None = None
+    """Where `relevant` came from: `given`, `answer`, `answer_and_subject`, or why a given label was set aside."""
+    id: str | None = None
+    score: float | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def content(self) -> str:
+        """Title and text together: all that the model reads of it."""
+        return f"{self.title}\n{self.text}" if self.title else self.text
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"title": self.title, "text": self.text, **_filled(self)}
+
+    @classmethod
+    def from_dict(cls, row: Mapping[str, Any]) -> Self:
+        return cls(**row)
+
+
+@dataclass(frozen=True, slots=True)
+class Counterfactual:
+    """A question's evidence, altered to give another answer."""
+
+    answers: tuple[str, ...]
+    passages: tuple[Passage, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"answers": list(self.answers), "passages": [p.to_dict() for p in self.passages]}
+
+    @classmethod
+    def from_dict(cls, row: Mapping[str, Any]) -> Self:
+        return cls(tuple(row["answers"]), tuple(map(Passage.from_dict, row["passages"])))
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """A question record. `answers` are aliases of one answer, the preferred form first."""
+
+    id: str
+    question: str
+    answers: tuple[str, ...] = ()
+    passages: tuple[Passage, ...] = ()
+    subject: str | None = None
+    subject_aliases: tuple[str, ...] = ()
+    relation: str | None = None
+    popularity: float | None = None
+    response: str | None = None
+    """A full training target, for answers that are long or cited."""
+    multi_hop: bool | None = None
+    """True where the relevant passages are needed together, rather than each being enough."""
+    retrieved: bool | None = None
+    """Whether `passages` is a retriever's list. Left unsaid, it is one unless every passage is labelled relevant."""
+    counterfactual: Counterfactual | None = None
+    """The data set's own counterfactual evidence, used as given."""
+    written_by: str | None = None
+    """The model that wrote the question, if one did."""
+    metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """The row's other columns; `split_by` looks here."""
+
+    @property
+    def evidence(self) -> tuple[Passage, ...]:
+        return tuple(p for p in self.passages if p.relevant)
+
+    def to_dict(self) -> dict[str, Any]:
+        row = _filled(self) | {"answers": list(self.answers), "passages": [p.to_dict() for p in self.passages]}
+        if self.counterfactual:
+            row["counterfactual"] = self.counterfactual.to_dict()
+        return row
+
+    @classmethod
+    def from_dict(cls, row: Mapping[str, Any]) -> Self:
+        """The inverse of `to_dict`. It trusts its input: users' files go through `data.readers`."""
+        converted = {
+            "answers": tuple(row.get("answers", ())),
+            "subject_aliases": tuple(row.get("subject_aliases", ())),
+            "passages": tuple(map(Passage.from_dict, row.get("passages", ()))),
+            "counterfactual": Counterfactual.from_dict(row["counterfactual"]) if "counterfactual" in row else None,
+        }
+        return cls(**{**row, **converted})
