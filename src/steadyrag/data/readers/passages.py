@@ -1,0 +1,70 @@
+"""Passages in the shapes that data sets and retrievers give them."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from steadyrag.data.readers.values import BadRow, Row, flag, listing, number, records, text
+from steadyrag.records import Passage
+
+TEXT = (
+    *("text", "contents", "content", "passage", "passage_text", "paragraph_text", "page_content", "paragraph"),
+    *("body", "chunk", "chunk_text", "document", "context", "snippet", "sentences", "abstract"),
+)
+TITLE = ("title", "document_title", "doc_title", "wikipedia_title")
+ID = ("id", "passage_id", "chunk_id", "doc_id", "docid", "document_id", "pid")
+LABEL = ("relevant", "is_relevant", "isgold", "is_gold", "is_supporting", "is_selected")
+
+_RANK = r"(?:Document|Doc|Passage) ?\[?\d+\]? ?\(Title: ?"
+# The title may hold one level of brackets: "Document 3 (Title: Mercury (planet)): ...".
+RANK_PREFIX = re.compile(_RANK + r"((?:[^()\n]|\([^()\n]*\))*+(?=\))|[^\n]*?(?=\):))\):?")
+
+
+def passage(item: Any) -> Passage:
+    """One passage from a text, a [title, sentences] pair or an object. Its text may be empty."""
+    if isinstance(item, list | tuple) and len(item) == 2:
+        item = {"title": item[0], "text": item[1]}
+    row = Row(item if isinstance(item, dict) else {"text": item})
+    column = next((name for name in TEXT if name in row), None)
+    if column is None:
+        raise BadRow(f"a passage has the fields {listing(row.cells)}, but no text. Name that field `text`.")
+    raw, title = row.take(*TEXT), text(row.take(*TITLE), "a title")
+    if isinstance(raw, list):
+        raw = " ".join(filter(None, (text(sentence, "a sentence") for sentence in raw)))
+    body = text(raw, "a passage")
+    if (ranked := RANK_PREFIX.match(body)) and title in ("", ranked[1].strip()):
+        title, body = ranked[1].strip(), body[ranked.end() :].lstrip()
+    elif column == "contents" and not title:  # FlashRAG and Pyserini put the title on the first line.
+        first, _, others = body.partition("\n")
+        if others and len(first) <= 300:
+            title, body = (first[1:-1] if first[0] == first[-1] == '"' else first).strip(), others.lstrip()
+    relevant = flag(row.take(*LABEL), "a passage's label")
+    return Passage(
+        text=body,
+        title=title,
+        relevant=relevant,
+        label_source=text(row.take("label_source")) or (None if relevant is None else "given"),
+        id=text(row.take(*ID), "a passage's id") or None,
+        score=number(row.take("score"), "a passage's score"),
+        metadata=row.rest(),
+    )
+
+
+def passages(value: Any, relevant: bool | None = None) -> tuple[Passage, ...]:
+    """A cell's passages, without the empty ones. `relevant` labels those that carry no label of their own."""
+    items = records(value)
+    if len(items) == 1 and isinstance(items[0], str) and RANK_PREFIX.match(items[0].lstrip()):
+        items = re.split(rf"\n(?={_RANK})", items[0])
+    found = (p for p in map(passage, items) if p.text)
+    return tuple(p if relevant is None or p.relevant is not None else labelled(p, relevant) for p in found)
+
+
+def labelled(found: Passage, relevant: bool) -> Passage:
+    return replace(found, relevant=relevant, label_source="given")
+
+
+def with_evidence(shown: tuple[Passage, ...], evidence: tuple[Passage, ...]) -> tuple[Passage, ...]:
+    """Label the evidence where it stands in the list, and add what the list lacks at its end."""
+    labels, present = {p.text: bool(p.relevant) for p in evidence}, {p.text for p in shown}
+    marked = (labelled(p, labels[p.text]) if p.text in labels else p for p in shown)
+    return (*marked, *(p for p in evidence if p.text not in present))

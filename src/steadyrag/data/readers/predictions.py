@@ -1,0 +1,52 @@
+"""Any system's predictions, beside their gold answers."""
+
+from collections.abc import Mapping
+
+from steadyrag.data.readers.columns import Columns
+from steadyrag.data.readers.sources import file_rows, files_of_split, hub_rows, local_path, members
+from steadyrag.data.readers.tables import Wanted
+from steadyrag.data.readers.values import BadRow, Row, key, listing, strings, text
+from steadyrag.errors import InputError
+
+_MEND = "none holds the prediction. Name that column `prediction`, or set `columns: {prediction: YOUR_COLUMN}`."
+
+
+def read_predictions(source: str, *, columns: Mapping[str, str] | None = None) -> list[tuple[str, tuple[str, ...]]]:
+    """Each row's prediction and gold answers. No row is left out, since that would change the score."""
+    names = Columns(columns)
+    wanted = Wanted({*names.names("prediction"), *names.names("answers")}, _MEND, prefer=("test", "validation"))
+    if path := local_path(source):
+        files = members(path)
+        rows = file_rows([path] if files is None else files_of_split(path, files, wanted), wanted)
+    else:
+        rows = hub_rows(source, wanted, None, None)
+    pairs, predicted, first = [], False, None
+    for file, place, cells in rows:
+        try:
+            row = Row(cells)
+            first = first or (f"{file}, {place}", list(cells))
+            chosen = names.chosen(row)
+            for field in chosen:
+                row.take(key(names.given[field]))
+            answers = strings(chosen.get("answers", names.usual(row, "answers")), names.usual(row, "answer_aliases"))
+            # RAGAS calls the system's output `answer`, beside a `ground_truth` that has just been taken.
+            usual = () if "prediction" in names.given else (*names.names("prediction"), "answer")
+            column = next((name for name in usual if name in row), "")
+            predicted = predicted or bool(column) or "prediction" in chosen
+            prediction = chosen.get("prediction", row.get(column) if column else None)
+            if isinstance(prediction, list) and len(prediction) <= 1:
+                prediction = prediction[0] if prediction else ""
+            if not answers:
+                raise BadRow(
+                    f"there is no gold answer among the columns {listing(cells)}. Fill in `answers`, remove the row, "
+                    "or set `columns: {answers: YOUR_COLUMN}`."
+                )
+            pairs.append((text(prediction, "the prediction"), answers))
+        except BadRow as error:
+            raise InputError(f"{file}, {place}: {error}") from None
+    if first is None:
+        raise InputError(f"{source} has no rows. Give a table with the columns `prediction` and `answers`.")
+    names.check_seen(source, first[1], ("prediction", "answers"))
+    if not predicted:
+        raise wanted.missing(*first)
+    return pairs

@@ -1,0 +1,79 @@
+"""Sentence boundaries, and passages cut on them."""
+
+import math
+import re
+from collections.abc import Iterator
+
+_LEADING = """mr mrs ms mx dr prof st ste mt ft gen col lt sgt capt cmdr adm maj rev fr hon sen rep gov pres messrs mme
+    vs v cf e.g i.e viz approx ca c b d"""
+_BEFORE_NUMBERS = "no nos vol vols p pp fig figs eq ch sec art op est jan feb mar apr jun jul aug sep sept oct nov dec"
+_TRAILING = "etc inc ltd co corp bros jr sr al ave blvd rd dept univ ph.d"
+_OPENERS = """A An The This That These Those There It Its He His She Her They Their We Our You I In On At As After Before
+    But However When While If Then What Who Why How Many Most Some"""
+_LEADING_WORDS, _NUMBER_WORDS, _TRAILING_WORDS, _OPENER_WORDS = (
+    frozenset(words.split()) for words in (_LEADING, _BEFORE_NUMBERS, _TRAILING, _OPENERS)
+)
+
+_STOP = re.compile(
+    r"""(?P<stop>(?<![.!?…])[.!?…]++)["'”’»)\]]*+(?:\[\d{1,3}\])*+(?=\s)"""
+    r"|[。！？｡।؟]+[」』”’）]*"
+    r"|\n[^\S\n]*+(?=\n|[-*•#]+ |\d{1,2}[.)] )"
+)
+_LAST_WORD = re.compile(r"[\w.]*$")
+_NEXT_WORD = re.compile(r"""\s*["'“‘«(\[¿¡]*(\w*)(\.?)""")
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]{{1,100}}")
+"""Chinese and Japanese have no spaces, and about two characters a word."""
+
+
+def sentence_spans(text: str) -> list[tuple[int, int]]:
+    """The start and end of each sentence. Together they cover all but the white space between sentences."""
+    ends = [match.end() for match in _STOP.finditer(text) if not match["stop"] or _ends_sentence(text, match)]
+    spans = []
+    for start, end in zip([0, *ends], [*ends, len(text)], strict=True):
+        piece = text[start:end]
+        if piece.strip():
+            spans.append((end - len(piece.lstrip()), start + len(piece.rstrip())))
+    return spans
+
+
+def _ends_sentence(text: str, stop: re.Match[str]) -> bool:
+    before = text[max(0, stop.start() - 24) : stop.start()]
+    last, after = _LAST_WORD.search(before), _NEXT_WORD.match(text, stop.end())
+    word, following = last[0] if last else "", after[1] if after else ""
+    if following[:1].islower():
+        return False
+    if stop["stop"] != ".":
+        return True
+    if re.fullmatch(r"[^\W\d_](\.[^\W\d_])*", word) and (word.isupper() or word not in _LEADING_WORDS):
+        abbreviated = True  # An initial, or "U.S." and "p.m.".
+    elif word.lower() in _LEADING_WORDS:
+        return False
+    else:
+        abbreviated = word.lower() in _TRAILING_WORDS
+    if abbreviated:
+        return following in _OPENER_WORDS and not (after and after[2])
+    if word.isdigit() and len(word) <= 2 and not before.removesuffix(word).rpartition("\n")[2].strip():
+        return False  # The number of a list item.
+    return not (word.lower() in _NUMBER_WORDS and following[:1].isdigit())
+
+
+def chunks(text: str, words: int) -> Iterator[str]:
+    """Runs of whole sentences of up to `words` words. Only a sentence of over twice that length is cut."""
+    start, end, size = 0, 0, 0
+    for left, right, length in _pieces(text, words):
+        if size and size + length > words:
+            yield " ".join(text[start:end].split())
+            size = 0
+        start, end, size = start if size else left, right, size + length
+    if size:
+        yield " ".join(text[start:end].split())
+
+
+def _pieces(text: str, words: int) -> Iterator[tuple[int, int, int]]:
+    for start, end in sentence_spans(text):
+        spans = [match.span() for match in _WORD.finditer(text, start, end)]
+        step = len(spans) if len(spans) <= 2 * words else math.ceil(len(spans) / math.ceil(len(spans) / words))
+        for first in range(0, len(spans), step):
+            part = spans[first : first + step]
+            yield part[0][0], part[-1][1], len(part)

@@ -1,0 +1,233 @@
+"""Cells and rows as people type them, turned into clean strings, numbers and flags."""
+
+import ast
+import datetime
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, Self
+
+MAX_ROW = 32_000_000
+"""Characters in a row. A Natural Questions row, which holds a whole page twice, takes a few million."""
+MAX_DEPTH = 50
+
+TOO_LONG = f"the row is longer than {MAX_ROW:,} characters. Look for an unclosed quote, or split its text."
+TOO_DEEP = f"values are nested more than {MAX_DEPTH} levels deep. Flatten them."
+
+_FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1"), True) | dict.fromkeys(("false", "no", "n", "f", "0"), False)
+_NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "none", "null", "-"}
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+
+
+class BadRow(Exception):
+    """A cause and its mend. The caller knows the file and the row, and adds them."""
+
+
+class Dropped(Exception):
+    """The row is sound but of no use, for the reason given."""
+
+
+class TypedFloat(float):
+    """A JSON number that remembers its spelling, so that the answer 3.10 does not become 3.1."""
+
+    spelling: str
+
+    def __new__(cls, spelling: str) -> Self:
+        number = super().__new__(cls, spelling)
+        number.spelling = spelling
+        return number
+
+
+@lru_cache(maxsize=4096)
+def key(name: str) -> str:
+    """One spelling for a column: `QuestionId`, ` Question ID ` and `question-id` are all `question_id`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(name).replace("(s)", "s"))
+    return "_".join(re.findall(r"[^\W_]+", spaced.casefold()))
+
+
+def blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value or value.isspace()
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+class Row:
+    """A row whose columns are found in any spelling. What is never taken is left for `metadata`."""
+
+    __slots__ = ("cells", "names")
+
+    def __init__(self, cells: Any) -> None:
+        if not isinstance(cells, dict):
+            raise BadRow(f"expected an object with named fields, but found {shown(cells)}. Write it as {{...}}.")
+        self.cells = cells
+        self.names = _names(tuple(cells)).copy()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names
+
+    def get(self, name: str) -> Any:
+        return self.cells[self.names[name]] if name in self.names else None
+
+    def take(self, *names: str) -> Any:
+        """Remove and return the first of these columns that is filled."""
+        for name in names:
+            if name in self.names and not blank(value := self.cells[self.names.pop(name)]):
+                return value
+        return None
+
+    def put(self, name: str, value: Any) -> None:
+        self.cells = {**self.cells, name: value}
+        self.names[key(name)] = name
+
+    def rest(self) -> dict[str, Any]:
+        """The row's `metadata` object, and the scalar columns that nobody took."""
+        if not self.names:
+            return {}
+        given = unpacked(self.get("metadata"))
+        found = plain(given) if isinstance(given, dict) else {}
+        for name, spelling in self.names.items():
+            value = self.cells[spelling]
+            if not (blank(value) or isinstance(given if name == "metadata" else value, dict | list | tuple | bytes)):
+                found.setdefault(text(spelling), text(value) if isinstance(value, str) else plain(value))
+        return found
+
+
+@lru_cache(maxsize=256)
+def _names(spellings: tuple[str, ...]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for spelling in spellings:
+        name = key(spelling)
+        names[f"{name} {len(names)}" if name in names else name] = spelling
+    return names
+
+
+def shown(value: Any) -> str:
+    spelled = repr(value) if isinstance(value, str | int | float | None) else f"a {type(value).__name__}"
+    return spelled if len(spelled) <= 60 else f"{spelled[:57]}..."
+
+
+def listing(names: Iterable[Any]) -> str:
+    found = [shown(name) for name in names]
+    return ", ".join(found[:20]) + (", ..." if len(found) > 20 else "")
+
+
+def encodable(value: str) -> str:
+    """Replace the halves of surrogate pairs that cut-off JSON strings leave behind."""
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return value
+
+
+def text(value: Any, what: str = "a value") -> str:
+    """A scalar as its author would have typed it."""
+    if isinstance(value, str):
+        return encodable(value.strip())
+    if blank(value):
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        # Tables with a gap in a column of whole numbers store 1990 as 1990.0.
+        return str(int(value)) if value.is_integer() else getattr(value, "spelling", repr(value))
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(value, bytes):
+        return value.decode(errors="replace").strip()
+    if isinstance(value, dict | list | tuple):
+        raise BadRow(f"{what} should be text, but is {shown(value)}. Give one text, or name its column in `columns`.")
+    return str(value)
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """The value as strict JSON can hold it."""
+    if depth > MAX_DEPTH:
+        raise BadRow(TOO_DEEP)
+    if isinstance(value, str):
+        return encodable(value)
+    if isinstance(value, Mapping):
+        return {encodable(str(name)): plain(item, depth + 1) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, depth + 1) for item in value]
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    return value if isinstance(value, int | None) else text(value)
+
+
+def unpacked(value: Any) -> Any:
+    """The list or object that a cell spells in JSON, Python or NumPy; any other value as it is."""
+    if not isinstance(value, str) or not re.match(r"""\s*(?:(?:[\[{]\s*)+['"]|\[\s*\]\s*$|\{\s*\}\s*$)""", value):
+        return value
+    cell = value.strip()
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell, parse_float=TypedFloat, strict=False)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        # NumPy prints ['a' 'b'], which Python would read as the one string 'ab'.
+        if re.fullmatch(rf"\[(?:{_QUOTED}\s*)+\]", cell):
+            return [ast.literal_eval(item) for item in re.findall(_QUOTED, cell)]
+        if isinstance(parsed := ast.literal_eval(cell), list | dict):
+            return parsed
+    if cell[0] == "[" and (cell[-1] == "]" or "]" not in cell):
+        raise BadRow(f'{shown(cell)} starts like a list but is not one. Write it as ["first", "second"].')
+    return value
+
+
+def strings(*values: Any) -> tuple[str, ...]:
+    """The distinct answers or aliases in these cells, each of which holds one or a list."""
+    return tuple(dict.fromkeys(found for value in values for found in _leaves(unpacked(value), 0) if found))
+
+
+def _leaves(value: Any, depth: int) -> Iterator[str]:
+    if depth > MAX_DEPTH:
+        raise BadRow(TOO_DEEP)
+    if isinstance(value, dict):
+        row = Row(value)
+        parts = [row.get(name) for name in ("text", "value", "answer", "aliases") if name in row]
+        if value and not parts:
+            raise BadRow(f"an answer has the fields {listing(value)}, but no `text`. Give a text or a list of texts.")
+        value = parts
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _leaves(item, depth + 1)
+    else:
+        yield text(value)
+
+
+def records(value: Any) -> list[Any]:
+    """A list's items. Arrow stores a list of objects as an object of lists, which is turned back."""
+    value = unpacked(value)
+    if isinstance(value, dict) and value and all(isinstance(column, list) for column in value.values()):
+        length = max(map(len, value.values()))
+        return [{name: column[i] for name, column in value.items() if i < len(column)} for i in range(length)]
+    return list(value) if isinstance(value, list | tuple) else [] if blank(value) else [value]
+
+
+def flag(value: Any, what: str) -> bool | None:
+    if value is None or (spelled := text(value, what).casefold()) in _NO_VALUE:
+        return None
+    if spelled in _FLAGS:
+        return _FLAGS[spelled]
+    if re.fullmatch(r"\d+(\.\d+)?", spelled) and float(spelled).is_integer():
+        return float(spelled) > 0  # Graded relevance.
+    raise BadRow(f"{what} is {shown(value)}. Write true or false, or leave it empty.")
+
+
+def number(value: Any, what: str) -> float | None:
+    if value is None or (spelled := text(value, what).casefold()) in _NO_VALUE:
+        return None
+    spelled = re.sub(r"(?<=\d)[\s'’](?=\d{3})", "", spelled)
+    if re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", spelled):
+        if spelled.count(",") == 1 and "." not in spelled:
+            raise BadRow(f"{what} is {shown(value)}, whose comma may mark thousands or decimals. Write 1234 or 1.234.")
+        spelled = spelled.replace(",", "")
+    try:
+        found = float(spelled.replace(",", "."))
+    except ValueError:
+        raise BadRow(f"{what} is {shown(value)}, not a number. Write it like 1234.5, or leave it empty.") from None
+    return found if math.isfinite(found) else None
