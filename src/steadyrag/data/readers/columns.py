@@ -82,6 +82,8 @@ class Columns:
         if field == "answers" and present:
             # An empty gold cell must not fall through to a column that holds some system's answer.
             return _listed_numbers(row.take(present), present)
+        if field == "question" and present:
+            return row.take(present)
         if not present and field in _NUMBERED:
             return [row.take(name) for name in list(row.names) if _NUMBERED[field].fullmatch(name)] or None
         return row.take(*USUAL[field]) if present else None

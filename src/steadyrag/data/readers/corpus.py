@@ -57,7 +57,9 @@ def _corpus(source: str, path: Path | None, words: int, token: str | None) -> It
 
 def _from_folder(source: str, files: dict[str, File], words: int, skipped: Skipped) -> Iterator[Passage]:
     if corpus := named(files, "corpus"):
-        log.info("%s: reading its corpus table, and none of the %d other files.", source, len(files) - len(corpus))
+        expected = [*corpus, *named(files, "queries"), *named(files, "qrels")]
+        if others := [name for name, file in files.items() if file not in expected]:
+            skipped["beside the corpus table"] = others
         yield from _from_rows(source, file_rows(corpus, _WANTED))
         return
     tables = tables_among(files)

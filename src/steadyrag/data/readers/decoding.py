@@ -39,7 +39,7 @@ def suffix(name: str) -> str:
 
 @contextmanager
 def open_bytes(file: File) -> Iterator[IO[bytes]]:
-    """Open a file or a zip's member, gzipped or not. Browsers unpack downloads without renaming them, so ask the bytes."""
+    """Open a file or a zip's member, gzipped or not. Browsers unpack downloads but keep the `.gz` name."""
     try:
         with ExitStack() as stack:
             stream: Any = stack.enter_context(file.open("rb"))
@@ -67,8 +67,9 @@ def blocks(file: File, encoding: str | None = None) -> Iterator[str]:
     with open_bytes(file) as stream, io.TextIOWrapper(stream, encoding, errors) as reader:
         while block := reader.read(_BLOCK):
             if "\0" in block:
-                line += block.count("\n", 0, block.index("\0"))
-                raise InputError(f"{file}, line {line}: this is binary data, not text. Save the file as UTF-8 text.")
+                if re.search("[\x01-\x08]", block):
+                    raise InputError(f"{file} holds binary data, not text. Save it as UTF-8 text.")
+                block = block.replace("\0", "")  # Fixed-width exports pad with it.
             try:
                 block.encode()
             except UnicodeEncodeError:

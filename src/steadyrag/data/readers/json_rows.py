@@ -14,7 +14,7 @@ MAX_WRAPPER = 1_000_000_000
 """Characters in an object that wraps a whole data set, as SQuAD's and TriviaQA's do. It is parsed in one piece."""
 
 _WRAPPERS = ("data", "questions", "rows", "records", "items", "examples")
-_GAP = re.compile(r"[\s,]*")
+_GAP = re.compile(r"(?:[\s,]|```(?:jsonl?)?\n|```$)*+")  # Code fences come with rows that are copied from a chat.
 _DECODER = json.JSONDecoder(parse_float=TypedFloat)
 
 

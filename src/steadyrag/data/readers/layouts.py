@@ -8,8 +8,8 @@ from typing import Any
 from steadyrag.data.readers.chats import chat
 from steadyrag.data.readers.passages import labelled, passages, with_evidence
 from steadyrag.data.readers.sentences import chunks
-from steadyrag.data.readers.values import Dropped, Row, flag, records, strings, text, unpacked
-from steadyrag.records import Counterfactual, Passage
+from steadyrag.data.readers.values import BadRow, Dropped, Row, flag, records, strings, text, unpacked
+from steadyrag.records import Counterfactual, Passage, Question
 
 Fields = dict[str, Any]
 """Values for a question record's fields. Any field left out is looked for under its usual column names."""
@@ -155,7 +155,11 @@ LAYOUTS: list[tuple[str, Callable[[Row], bool], Callable[[Row], Fields]]] = [
     ("triviaqa", _having("question_source"), _triviaqa),
     ("triviaqa", _having("entity_pages"), _triviaqa),
     ("natural_questions", _having("annotations", "question_text"), _natural_questions),
-    ("natural_questions", _having("annotations", "document", "long_answer_candidates"), _natural_questions),
+    (
+        "natural_questions",
+        lambda row: "annotations" in row and isinstance(row.get("document"), dict),
+        _natural_questions,
+    ),
     ("popqa", _having("subj", "prop", "obj"), _popqa),
     ("squad", _is_squad, _squad),
     ("messages", _is_chat, chat),
@@ -169,7 +173,13 @@ def adapt(row: Row) -> tuple[str, Fields]:
     """The name of the row's layout, and the fields that only that layout can find."""
     for name, recognises, convert in LAYOUTS:
         if recognises(row):
-            return name, convert(row)
+            try:
+                return name, convert(row)
+            except (TypeError, ValueError, LookupError, OverflowError) as error:
+                raise BadRow(
+                    f"the row has the columns of {name}, but not its structure ({error}). "
+                    "Restore the original row, or rename the columns."
+                ) from error
     return "table", {}
 
 
@@ -190,14 +200,14 @@ def entity_questions_relation(file_name: str) -> str | None:
     return match[1] if match else None
 
 
-def with_subjects(questions: list[Any]) -> list[Any]:
+def with_subjects(questions: list[Question]) -> list[Question]:
     """Questions made from one template differ only in their subject, so it is what their shared words leave."""
     tokens = [re.findall(r"'s\b|\w+|\W", question.question) for question in questions]
     if len({question.question for question in questions}) < 3:
         return questions
     before, after = _shared(tokens), _shared([words[::-1] for words in tokens])
-    subjects = ("".join(words[before : len(words) - after]).strip() for words in tokens)
-    return [replace(q, subject=q.subject or (before and s) or None) for q, s in zip(questions, subjects, strict=True)]
+    subjects = ("".join(words[before : len(words) - after]).strip() if before else "" for words in tokens)
+    return [replace(q, subject=q.subject or s or None) for q, s in zip(questions, subjects, strict=True)]
 
 
 def _shared(sequences: list[list[str]]) -> int:

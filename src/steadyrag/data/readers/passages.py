@@ -14,14 +14,21 @@ TEXT = (
 TITLE = ("title", "document_title", "doc_title", "wikipedia_title")
 ID = ("id", "passage_id", "chunk_id", "doc_id", "docid", "document_id", "pid")
 LABEL = ("relevant", "is_relevant", "isgold", "is_gold", "is_supporting", "is_selected")
+_CORPUS_COLUMNS = {"id", "_id", "title", "text", "metadata"}
 
 _RANK = r"(?:Document|Doc|Passage) ?\[?\d+\]? ?\(Title: ?"
-# The title may hold one level of brackets: "Document 3 (Title: Mercury (planet)): ...".
-RANK_PREFIX = re.compile(_RANK + r"((?:[^()\n]|\([^()\n]*\))*+(?=\))|[^\n]*?(?=\):))\):?")
+_BALANCED = r"(?:[^()\n]|\([^()\n]*\))*+"
+# A title may hold brackets, paired or not: "Document 3 (Title: Mercury (planet)): ...". Some formats omit the colon.
+RANK_PREFIX = re.compile(rf"{_RANK}({_BALANCED}(?=\):)|[^(\n]{{0,80}}?(?=\):)|{_BALANCED}(?=\))|[^\n]*?(?=\):))\):?")
 
 
 def passage(item: Any) -> Passage:
     """One passage from a text, a [title, sentences] pair or an object. Its text may be empty."""
+    # Nearly every row of a large corpus has this shape, and skipping the search for columns halves its cost.
+    if type(item) is dict and item.keys() <= _CORPUS_COLUMNS and item.get("metadata", {}) == {}:
+        body, name = text(item.get("text"), "a passage"), item.get("id") or item.get("_id")
+        if body and isinstance(name, str) and len(item.keys() & {"id", "_id"}) == 1 and not RANK_PREFIX.match(body):
+            return Passage(body, text(item.get("title"), "a title"), id=text(name) or None)
     if isinstance(item, list | tuple) and len(item) == 2:
         item = {"title": item[0], "text": item[1]}
     row = Row(item if isinstance(item, dict) else {"text": item})

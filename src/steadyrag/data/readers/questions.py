@@ -16,7 +16,7 @@ from steadyrag.data.readers.layouts import adapt, entity_questions_relation, fla
 from steadyrag.data.readers.passages import LABEL, RANK_PREFIX, passages, with_evidence
 from steadyrag.data.readers.sources import PlacedRows, file_rows, files_of_split, hub_rows, local_path, members
 from steadyrag.data.readers.tables import Wanted, split_name
-from steadyrag.data.readers.values import BadRow, Dropped, Row, flag, key, number, strings, text, unpacked
+from steadyrag.data.readers.values import BadRow, Dropped, Row, flag, key, listing, number, strings, text, unpacked
 from steadyrag.errors import InputError
 from steadyrag.files import digest, digest_path
 from steadyrag.progress import progress
@@ -92,6 +92,9 @@ def read_questions(
                 "entity_questions",
             )
         questions += found
+    if not any(question.answers for question in questions) and not layout and "table" in layouts:
+        mend = "If one holds them, set `columns: {answers: YOUR_COLUMN}`."
+        log.warning("%s has no answers among the columns %s. %s", source, listing(seen), mend)
     return QuestionSet(
         questions=_with_unique_ids(questions),
         rows=len(questions) + dropped.total(),
@@ -113,7 +116,7 @@ def _local_rows(path: Path, wanted: Wanted, config: str | None) -> tuple[PlacedR
 def _question(cells: Any, names: Columns, split: str | None) -> tuple[str, Question]:
     if isinstance(cells, Dropped):
         raise cells
-    row = Row(cells)
+    row = Row({"question": cells} if isinstance(cells, str) else cells)
     if split and "split" in row and split_name(text(row.get("split"))) != split_name(split):
         raise Dropped("not in this split")
     chosen = names.chosen(row)

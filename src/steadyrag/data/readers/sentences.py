@@ -8,8 +8,8 @@ _LEADING = """mr mrs ms mx dr prof st ste mt ft gen col lt sgt capt cmdr adm maj
     vs v cf e.g i.e viz approx ca c b d"""
 _BEFORE_NUMBERS = "no nos vol vols p pp fig figs eq ch sec art op est jan feb mar apr jun jul aug sep sept oct nov dec"
 _TRAILING = "etc inc ltd co corp bros jr sr al ave blvd rd dept univ ph.d"
-_OPENERS = """A An The This That These Those There It Its He His She Her They Their We Our You I In On At As After Before
-    But However When While If Then What Who Why How Many Most Some"""
+_OPENERS = """A An The This That These Those There It Its He His She Her They Their We Our You I In On At As After
+    Before But However When While If Then What Who Why How Many Most Some"""
 _LEADING_WORDS, _NUMBER_WORDS, _TRAILING_WORDS, _OPENER_WORDS = (
     frozenset(words.split()) for words in (_LEADING, _BEFORE_NUMBERS, _TRAILING, _OPENERS)
 )

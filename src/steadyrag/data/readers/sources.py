@@ -92,8 +92,9 @@ def files_of_split(path: Path, files: dict[str, File], wanted: Wanted, config: s
             raise InputError(f"{path} has no tables in a subfolder {config!r}. Correct or remove `dataset_config`.")
         tables = chosen
     groups: dict[str, list[File]] = defaultdict(list)
+    foldered = any("/" in name and split_name(name.partition("/")[0]) in _SPLITS for name in tables)
     for name, file in tables.items():
-        words = f"_{key(name)}_"
+        words = f"_{key(name.partition('/')[0] if foldered else name)}_"
         splits = [word for word in map(split_name, words.split("_")) if word in _SPLITS]
         asked = wanted.split if wanted.split and f"_{key(wanted.split)}_" in words else None
         groups[split_name(asked) if asked else splits[-1] if splits else ""].append(file)
@@ -106,6 +107,8 @@ def files_of_split(path: Path, files: dict[str, File], wanted: Wanted, config: s
 
 
 def file_rows(files: list[File], wanted: Wanted) -> PlacedRows:
+    if len(files) > 1:
+        log.info("Reading %d files as one table: %s", len(files), listing(file.name for file in files))
     return ((file, place, row) for file in files for place, row in table_rows(file, wanted))
 
 

@@ -7,18 +7,21 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from typing import Any
 
+from steadyrag.data.readers.columns import USUAL
 from steadyrag.data.readers.decoding import File, blocks, first_bytes, lines, open_bytes, suffix
 from steadyrag.data.readers.json_rows import json_rows
-from steadyrag.data.readers.values import MAX_ROW, TOO_LONG, blank, key, listing, text
+from steadyrag.data.readers.passages import TEXT
+from steadyrag.data.readers.values import MAX_ROW, TOO_LONG, Ambiguous, blank, key, listing, text
 from steadyrag.errors import InputError
 
 Rows = Iterator[tuple[str, Any]]
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".parquet", ".arrow")
 _HEADER_WITHIN = 50
+_KNOWN = frozenset(chain(TEXT, *USUAL.values()))
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
 
@@ -77,15 +80,15 @@ def _refusing_damage(file: File, rows: Rows) -> Rows:
 
 
 def _header(candidates: Iterable[tuple[Any, Sequence[Any]]], wanted: Wanted) -> Any:
-    """The tag of the first row that names a wanted column. A lone cell may be a title, so it is the last resort."""
-    lone = None
+    """The tag of the row that is most like a header. A title above it may use a column's name too."""
+    best, found = (0, False), None
     for tag, cells in candidates:
-        filled = [cell for cell in cells if not blank(cell)]
-        if any(isinstance(cell, str) and len(cell) < 200 and key(cell) in wanted.names for cell in filled):
-            if len(filled) > 1:
-                return tag
-            lone = lone or tag
-    return lone
+        names = [key(cell[:200]) for cell in cells if not blank(cell)]
+        if any(name in wanted.names for name in names):
+            likeness = len({name for name in names if name in wanted.names or name in _KNOWN}), len(names) > 1
+            if likeness > best:
+                best, found = likeness, tag
+    return found
 
 
 def _named(file: object, unit: str, rows: Iterator[tuple[int, Sequence[Any]]]) -> Rows:
@@ -96,14 +99,14 @@ def _named(file: object, unit: str, rows: Iterator[tuple[int, Sequence[Any]]]) -
     if repeated := sorted({name for name in keys if keys.count(name) > 1}):
         raise InputError(f"{file}, {unit} {number}: the header repeats {listing(repeated)}. Rename or delete one.")
     for number, cells in rows:
-        if cells == header or all(map(blank, cells)):
+        if cells == header or all(map(blank, cells)) or cells == ["```"]:
             continue
         if len(cells) > len(names) and not all(map(blank, cells[len(names) :])):
             raise InputError(
                 f"{file}, {unit} {number}: the row has {len(cells)} cells but the header has {len(names)}. "
                 "Put double quotes around any cell that holds the separator."
             )
-        row = dict(zip(names, chain(cells, [""] * (len(names) - len(cells))), strict=False))
+        row = dict(zip_longest(names, cells, fillvalue=""))
         row.pop("", None)
         yield f"{unit} {number}", row
 
@@ -144,6 +147,8 @@ def _split(file: File, source: Iterator[str], separator: str, number: int) -> It
             except csv.Error as error:
                 cause = 'a quoted cell is not closed properly. Close it, and write a quote inside it as "".'
                 raise InputError(f"{file}, line {number}: {TOO_LONG if 'limit' in str(error) else cause}") from None
+        if separator == ";":  # Written where the decimal mark is a comma, so a point may mark thousands.
+            cells = [Ambiguous(c) if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", c) else c for c in cells]
         yield number, cells
         number += taken
 

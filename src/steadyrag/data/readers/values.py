@@ -31,6 +31,10 @@ class Dropped(Exception):
     """The row is sound but of no use, for the reason given."""
 
 
+class Ambiguous(str):
+    """A cell such as 1.234 that is fine as text, but could be either of two numbers."""
+
+
 class TypedFloat(float):
     """A JSON number that remembers its spelling, so that the answer 3.10 does not become 3.1."""
 
@@ -128,7 +132,7 @@ def encodable(value: str) -> str:
 def text(value: Any, what: str = "a value") -> str:
     """A scalar as its author would have typed it."""
     if isinstance(value, str):
-        return encodable(value.strip())
+        return encodable(value.replace("\0", "").strip())
     if blank(value):
         return ""
     if isinstance(value, bool):
@@ -171,7 +175,8 @@ def unpacked(value: Any) -> Any:
         # NumPy prints ['a' 'b'], which Python would read as the one string 'ab'.
         if re.fullmatch(rf"\[(?:{_QUOTED}\s*)+\]", cell):
             return [ast.literal_eval(item) for item in re.findall(_QUOTED, cell)]
-        if isinstance(parsed := ast.literal_eval(cell), list | dict):
+        without_arrays = re.sub(r"\barray\((?=\[)|(?<=\])(?:,\s*dtype=\w+)?\)(?=[,}])", "", cell)
+        if isinstance(parsed := ast.literal_eval(without_arrays if "array([" in cell else cell), list | dict):
             return parsed
     if cell[0] == "[" and (cell[-1] == "]" or "]" not in cell):
         raise BadRow(f'{shown(cell)} starts like a list but is not one. Write it as ["first", "second"].')
@@ -222,10 +227,12 @@ def number(value: Any, what: str) -> float | None:
     if value is None or (spelled := text(value, what).casefold()) in _NO_VALUE:
         return None
     spelled = re.sub(r"(?<=\d)[\s'’](?=\d{3})", "", spelled)
+    if isinstance(value, Ambiguous) or re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", spelled):
+        raise BadRow(f"{what} is {shown(value)}, whose mark may be for thousands or decimals. Write 1234 or 1.2340.")
     if re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", spelled):
-        if spelled.count(",") == 1 and "." not in spelled:
-            raise BadRow(f"{what} is {shown(value)}, whose comma may mark thousands or decimals. Write 1234 or 1.234.")
         spelled = spelled.replace(",", "")
+    elif re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+(\.\d{3}|,\d+)", spelled):
+        spelled = spelled.replace(".", "")
     try:
         found = float(spelled.replace(",", "."))
     except ValueError:

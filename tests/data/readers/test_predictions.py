@@ -1,0 +1,35 @@
+import pytest
+
+from steadyrag.data.readers import read_predictions
+from steadyrag.errors import InputError
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        [{"answer": ["Oslo"], "prediction": "oslo"}, {"answer": "007", "prediction": None}],
+        [{"golden_answers": ["Oslo"], "pred": ["oslo"]}, {"golden_answers": ["007"]}],
+        "Gold Answer;Model answer\nOslo;oslo\n007;\n",
+        "answer,ground_truth\noslo,Oslo\n,007\n",
+    ],
+)
+def test_an_empty_prediction_is_a_row_to_score(write, content):
+    assert read_predictions(write("p.txt", content)) == [("oslo", ("Oslo",)), ("", ("007",))]
+
+
+def test_columns_name_the_prediction_and_the_answers(write):
+    path = write("p.csv", "answer,truth\n1990,1991\n")
+    assert read_predictions(path, columns={"prediction": "answer", "answers": "truth"}) == [("1990", ("1991",))]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("answer,guess\nOslo,oslo\n", "none holds the prediction"),
+        ("answer,prediction\nOslo,oslo\n,bergen\n", "line 3: there is no gold answer"),
+        ("answer,prediction\n", "no rows"),
+    ],
+)
+def test_a_table_that_cannot_be_scored_is_refused(write, content, message):
+    with pytest.raises(InputError, match=message):
+        read_predictions(write("p.csv", content))

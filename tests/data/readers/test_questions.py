@@ -1,0 +1,327 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from steadyrag.data.readers import read_questions
+from steadyrag.errors import InputError
+from steadyrag.files import write_jsonl
+from steadyrag.records import Counterfactual, Passage, Question
+
+Q = "Who built the Varn bridge?"
+GOLD, NOISE = "Ida Holt built it.", "Eels swim upriver."
+YES, NO, UNSAID = (GOLD, True), (NOISE, False), (NOISE, None)
+NQ_TOKENS = ["<P>", "Ida", "Holt", "built", "it", ".", "</P>"]
+SHORT, LONG = {"start_token": 1, "end_token": 3}, {"start_token": 0, "end_token": 7}
+
+# The layout, a row that has the answer "Ida Holt", its passages' texts and labels, and other fields.
+LAYOUTS = [
+    ("table", {"query": Q, "correct_answer": "Ida Holt", "support": GOLD}, [YES], {}),
+    ("table", {"question": Q, "answer": "Ida Holt", "context": NOISE, "relevant": "no"}, [NO], {}),
+    ("table", {"question": Q, "answer": "Ida Holt", "context": [NOISE]}, [UNSAID], {}),
+    ("table", {"question": Q, "answer 1": "Ida Holt", "passage_1": NOISE, "passage_2": ""}, [UNSAID], {}),
+    ("table", {"question": Q, "answer": "Bo", "ground_truth": "Ida Holt"}, [], {"metadata": {"answer": "Bo"}}),
+    ("table", {"question": Q, "answer": "Ida Holt", "contexts": [GOLD, NOISE], "evidence": GOLD}, [YES, UNSAID], {}),
+    (
+        "ctxs",
+        {
+            "question": Q,
+            "answers": ["Ida Holt"],
+            "ctxs": [{"text": NOISE, "hasanswer": True, "score": "1.5"}, {"text": GOLD, "isgold": True}],
+        },
+        [UNSAID, YES],
+        {"retrieved": None},
+    ),
+    (
+        "dpr",
+        {
+            "question": Q,
+            "answers": ["Ida Holt"],
+            "positive_ctxs": [{"text": GOLD}, {"text": GOLD}],
+            "negative_ctxs": [],
+            "hard_negative_ctxs": [{"text": NOISE}],
+        },
+        [YES, NO],
+        {"retrieved": False},
+    ),
+    (
+        "hotpotqa",
+        {
+            "_id": "h",
+            "question": Q,
+            "answer": "Ida Holt",
+            "supporting_facts": [["Varn", 0]],
+            "context": [["Eel", ["Eels swim", " upriver."]], ["Varn", [GOLD]]],
+        },
+        [NO, YES],
+        {"multi_hop": True, "id": "h"},
+    ),
+    (
+        "flashrag",
+        {
+            "question": Q,
+            "golden_answers": ["Ida Holt"],
+            "metadata": {
+                "level": "easy",
+                "supporting_facts": {"title": ["Varn"], "sent_id": [0]},
+                "context": {"title": ["Eel", "Varn"], "sentences": [[NOISE], [GOLD]]},
+            },
+        },
+        [NO, YES],
+        {"multi_hop": True, "metadata": {"level": "easy"}},
+    ),
+    (
+        "musique",
+        {
+            "question": Q,
+            "answer": "Ida Holt",
+            "answer_aliases": ["Holt"],
+            "question_decomposition": [],
+            "paragraphs": [{"paragraph_text": GOLD, "is_supporting": True}, {"text": NOISE, "is_supporting": False}],
+        },
+        [YES, NO],
+        {"multi_hop": True, "answers": ("Ida Holt", "Holt")},
+    ),
+    (
+        "rgb",
+        {
+            "query": Q,
+            "answer": [["Ida Holt"]],
+            "positive": [GOLD],
+            "negative": [NOISE],
+            "fakeanswer": "Bo",
+            "positive_wrong": ["Bo built it."],
+        },
+        [YES, NO],
+        {"retrieved": False, "counterfactual": Counterfactual(("Bo",), (Passage("Bo built it.", "", True, "given"),))},
+    ),
+    (
+        "raft",
+        {
+            "question": Q,
+            "context": {"sentences": [[NOISE]], "title": [["placeholder_title"]]},
+            "oracle_context": GOLD,
+            "cot_answer": "It says so. <ANSWER>: Ida Holt",
+            "instruction": "...",
+        },
+        [NO, YES],
+        {"response": "It says so. <ANSWER>: Ida Holt", "metadata": {}},
+    ),
+    (
+        "squad",
+        {"question": Q, "context": GOLD, "answers": {"text": ["Ida Holt", "Ida Holt"], "answer_start": [0, 0]}},
+        [YES],
+        {"answers": ("Ida Holt",)},
+    ),
+    (
+        "triviaqa",
+        {
+            "Question": Q,
+            "QuestionId": "t",
+            "Answer": {"Aliases": ["Holt"], "Value": "Ida Holt"},
+            "EntityPages": [{"Filename": "Varn.txt", "Title": "Varn"}],
+            "SearchResults": [{"Description": NOISE, "Title": "Eel"}],
+        },
+        [UNSAID],
+        {"answers": ("Ida Holt", "Holt"), "id": "t"},
+    ),
+    (
+        "natural_questions",
+        {
+            "question_text": Q,
+            "document_text": " ".join(NQ_TOKENS),
+            "annotations": [{"long_answer": LONG, "short_answers": [SHORT], "yes_no_answer": "NONE"}],
+        },
+        [YES],
+        {},
+    ),
+    (
+        "natural_questions",
+        {
+            "question": {"text": Q, "tokens": Q.split()},
+            "document": {"title": "Varn", "tokens": {"token": NQ_TOKENS, "is_html": [True, *[False] * 5, True]}},
+            "annotations": {
+                "long_answer": [LONG],
+                "short_answers": [{"start_token": [1], "end_token": [3], "text": ["Ida Holt"]}],
+                "yes_no_answer": [-1],
+            },
+        },
+        [YES],
+        {},
+    ),
+    (
+        "ragas",
+        {"user_input": Q, "reference": "Ida Holt", "retrieved_contexts": [NOISE], "response": "Bo"},
+        [UNSAID],
+        {"response": None, "metadata": {"logged_response": "Bo"}},
+    ),
+]
+
+
+@pytest.mark.parametrize(("layout", "row", "passages", "fields"), LAYOUTS, ids=[case[0] for case in LAYOUTS])
+def test_each_layout_gives_a_question_record(write, layout, row, passages, fields):
+    found = read_questions(write("q.jsonl", [row]))
+    (question,) = found.questions
+    assert (found.layout, question.question, question.answers[0]) == (layout, Q, "Ida Holt")
+    assert [(p.text, p.relevant) for p in question.passages] == passages
+    assert all(p.label_source == (None if p.relevant is None else "given") for p in question.passages)
+    assert {name: getattr(question, name) for name in fields} == fields
+
+
+def test_squad_counts_questions_and_drops_the_unanswerable(write):
+    asked = [
+        {"id": "a", "question": Q, "answers": [{"text": "Ida Holt", "answer_start": 0}]},
+        {"id": "b", "question": "Who sank it?", "answers": [], "is_impossible": True},
+    ]
+    article = {"title": "Varn_bridge", "paragraphs": [{"context": GOLD, "qas": asked}]}
+    found = read_questions(write("q.json", {"version": "v2.0", "data": [article]}))
+    assert found.questions == [Question("a", Q, ("Ida Holt",), (Passage(GOLD, "Varn bridge", True, "given"),))]
+    assert (found.rows, found.dropped) == (2, {"unanswerable": 1})
+
+
+def test_every_row_is_kept_or_counted(write):
+    rows = [
+        {"question": Q},
+        {"question": " ", "answer": "Ida"},
+        {"question": Q, "paragraphs": [], "answerable": False},
+        {"question": Q, "supporting_facts": [["Varn", 0]], "context": [["Eel", [NOISE]]]},
+        {"question_text": Q, "document_text": "", "annotations": [{"short_answers": []}]},
+    ]
+    found = read_questions(write("q.jsonl", rows))
+    reasons = ["no question", "unanswerable", "supporting paragraph missing", "no short answer"]
+    assert ([q.answers for q in found.questions], found.rows, found.dropped) == ([()], 5, dict.fromkeys(reasons, 1))
+
+
+@pytest.mark.parametrize("title", ["Varn", "Varn (river)", "Varn (river): A History", "1) Varn", "Open (bracket", ""])
+def test_the_rank_prefix_becomes_the_title(write, title):
+    row = {"question": Q, "passages": [f"Document 3 (Title: {title}):  {GOLD}"]}
+    assert read_questions(write("q.jsonl", [row])).questions[0].passages == (Passage(GOLD, title),)
+
+
+def test_ids_are_unique_and_do_not_depend_on_position(write):
+    rows = [{"id": name, "question": Q} for name in (7, 7, "7#2")] + [{"question": "Why?"}]
+    ids = [q.id for q in read_questions(write("q.jsonl", rows)).questions]
+    assert ids == ["7", "7#3", "7#2", read_questions(write("one.jsonl", rows[3:])).questions[0].id]
+
+
+def test_columns_name_unusual_and_nested_columns(write):
+    row = {"Prompt Text": Q, "question": "old", "labels": {"gold": "Ida Holt"}, "source": GOLD, "Team": "north"}
+    columns = {"question": "prompt_text", "answers": "labels.gold", "passages": "source"}
+    (question,) = read_questions(write("q.jsonl", [row]), columns=columns).questions
+    assert (question.question, question.answers, question.evidence[0].text) == (Q, ("Ida Holt",), GOLD)
+    assert question.metadata == {"question": "old", "Team": "north"}
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [({"qestion": "x"}, "Did you mean 'question'"), ({"answers": "gld"}, "no column 'gld'.*'question', 'gold'")],
+)
+def test_a_mistake_in_columns_is_named(write, columns, message):
+    with pytest.raises(InputError, match=message):
+        read_questions(write("q.csv", "question,gold\nWho?,Ida\n"), columns=columns)
+
+
+def test_a_table_whose_answers_are_not_found_gets_a_warning(write, caplog):
+    assert read_questions(write("q.csv", "question,solution\nWho?,Ida\n")).questions[0].answers == ()
+    assert "no answers among the columns 'question', 'solution'" in caplog.text
+
+
+def turn(role, content):
+    return {"role": role, "content": content}
+
+
+@pytest.mark.parametrize(
+    ("turns", "texts"),
+    [
+        ([turn("system", "Be brief."), turn("user", "Hi"), turn("assistant", "Hello"), turn("user", Q)], []),
+        ([turn("user", [{"type": "text", "text": Q}, {"type": "image_url"}])], []),
+        ([turn("user", f"Context:\n[1] {GOLD}\n[2] {NOISE}\n\nQuestion: {Q}\nAnswer:")], [GOLD, NOISE]),
+        ([turn("user", f"Question: {Q}\n\nContext: {GOLD}\nAnswer:")], [GOLD]),
+        (
+            [turn("user", f"Document 1 (Title: A): {GOLD}\nDocument 2 (Title: B): {NOISE}\nQuestion: {Q}")],
+            [GOLD, NOISE],
+        ),
+        ([turn("user", f"<DOCUMENT>{GOLD}</DOCUMENT>\n{Q}")], [GOLD]),
+        ([turn("system", f"Use these. <doc>{GOLD}</doc><doc>{NOISE}</doc>"), turn("user", Q)], [GOLD, NOISE]),
+        ([turn("user", Q), turn("assistant", None), turn("tool", json.dumps([{"text": GOLD}]))], [GOLD]),
+        ([turn("user", Q), turn("assistant", None), turn("tool", json.dumps([{"celsius": 4}]))], []),
+    ],
+)
+def test_a_logged_chat_gives_question_and_passages_but_no_gold(write, turns, texts):
+    (question,) = read_questions(write("q.jsonl", [{"messages": [*turns, turn("assistant", "Bo.")]}])).questions
+    assert (question.question, [p.text for p in question.passages]) == (Q, texts)
+    assert (question.answers, question.response, question.metadata) == ((), None, {"logged_response": "Bo."})
+
+
+@pytest.mark.parametrize("response", ["Bo.", {"choices": [{"message": turn("assistant", "Bo.")}]}])
+def test_a_logged_response_is_a_target_only_when_asked(write, response):
+    path = write("q.jsonl", [{"request": {"messages": [turn("user", Q)]}, "response": response}])
+    assert read_questions(path).questions[0].response is None
+    assert read_questions(path, columns={"response": "logged_response"}).questions[0].response == "Bo."
+
+
+def test_a_full_record_reads_back_equal(write):
+    evidence = Passage(GOLD, "Varn", False, "lacks_subject", "p1", 0.0, {"page": [1, {"x": None}]})
+    altered = Counterfactual(("Bo",), (Passage("Bo built it."),))
+    metadata = {"context": "x", "question": 1.5}
+    about = {"subject": "Varn", "subject_aliases": ("V",), "relation": "by", "popularity": 0.0, "response": "Ida."}
+    about |= {"multi_hop": False, "retrieved": True, "written_by": "m", "metadata": metadata}
+    question = Question("1", Q, ("007", "['a']"), (evidence,), counterfactual=altered, **about)
+    assert read_questions(write("q.jsonl", [question.to_dict()])).questions == [question]
+
+
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-1, 3)
+    | st.floats()
+    | st.sampled_from(["", "x", " é\ud83d", '["a"]', "[{'"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["text", "title", "role"]), inner),
+    max_leaves=4,
+)
+SOUND_ROWS = [case[1] for case in LAYOUTS] + [{"messages": [turn("user", Q)], "response": "Bo", "metadata": {}}]
+
+
+@settings(derandomize=True, deadline=None, max_examples=400, database=None)
+@given(row=st.sampled_from(SOUND_ROWS), value=VALUES, data=st.data())
+def test_any_value_anywhere_is_refused_clearly_or_reads_back_equal(tmp_path_factory, row, value, data):
+    path = tmp_path_factory.getbasetemp() / "any-value.jsonl"
+    path.write_text(json.dumps(row | {data.draw(st.sampled_from([*row, "extra", "passages"])): value}))
+    try:
+        found = read_questions(str(path))
+    except InputError as error:
+        assert path.name in str(error)
+    else:
+        write_jsonl(path, (question.to_dict() for question in found.questions))
+        assert read_questions(str(path)).questions == found.questions
+
+
+SAMPLES = Path(__file__).parents[4] / "shared" / "data"
+
+
+@pytest.mark.skipif(not SAMPLES.is_dir(), reason="the public samples are not beside the checkout")
+@pytest.mark.parametrize(
+    ("name", "layout", "rows"),
+    [
+        ("questions/trex.jsonl", "records", 4440),
+        ("questions/nq-open-oracle.jsonl.gz", "ctxs", 2655),
+        ("questions/nq-retrieved-500.jsonl", "records", 500),
+        ("questions/popqa-retrieved-500.jsonl", "records", 500),
+        ("questions/popqa-1000.json", "popqa", 1000),
+        ("questions/sciq-validation.csv", "table", 887),
+        ("questions/xquad.en.json", "squad", 1190),
+        ("formats/dpr.json", "dpr", 5),
+        ("formats/hotpotqa.json", "hotpotqa", 100),
+        ("formats/rgb-en_fact.json", "rgb", 100),
+        ("formats/flashrag-questions.jsonl", "flashrag", 17),
+        ("formats/squad2.json", "squad", 6),
+        ("formats/triviaqa.json", "triviaqa", 1),
+    ],
+)
+def test_public_samples_load(name, layout, rows):
+    found = read_questions(str(SAMPLES / name))
+    assert (found.layout, found.rows) == (layout, rows)
+    assert all(question.answers for question in found.questions)
+    assert not any("(Title:" in p.text[:30] for question in found.questions for p in question.passages)
