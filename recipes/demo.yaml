@@ -4,3 +4,15 @@
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 dataset_name: demo
 output_dir: runs/demo
+
+test_fraction: 0.18
+dev_fraction: 0.14
+max_train_examples: 1400
+max_test_questions: 400
+passages_per_example: 4
+max_new_tokens: 24
+
+method: steady
+learning_rate: 1.0e-3
+per_device_train_batch_size: 24
+max_batch_tokens: 1024

@@ -52,7 +52,9 @@ def _commitment(output: str, answers: Sequence[str]) -> str | None:
     return rest if words(rest) else None
 
 
-_COURTESY = re.compile(r"\b(?:sorry|apologi[sz]e|please|could you|can you|let me know|if you|as an ai)\b", re.IGNORECASE)
+_COURTESY = re.compile(
+    r"\b(?:sorry|apologi[sz]e|please|could you|can you|let me know|if you|as an ai)\b", re.IGNORECASE
+)
 
 
 def abstains(output: str) -> bool:

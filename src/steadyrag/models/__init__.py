@@ -1,1 +1,1 @@
-"""."""
+"""Loading models, turning messages into tokens, generating answers and scoring continuations."""

@@ -1,6 +1,5 @@
 """Finds a recipe, parses its YAML strictly, and applies overrides."""
 
-import difflib
 import re
 from collections.abc import Hashable
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 import yaml
 
 from steadyrag.errors import InputError
+from steadyrag.recipe.mistakes import nearest
 from steadyrag.recipe.schema import Recipe
 
 _BOOL = "tag:yaml.org,2002:bool"
@@ -87,8 +87,7 @@ def find_recipe(config: str | Path | None, output_dir: str | Path | None = None)
     name = str(config).removeprefix("recipes/").removesuffix(".yaml")
     if name in shipped:
         return shipped[name]
-    nearest = difflib.get_close_matches(name, shipped, n=1)
-    mend = f"Did you mean `{nearest[0]}`?" if nearest else f"The shipped recipes are: {', '.join(shipped)}."
+    mend = nearest(name, shipped) or f"The shipped recipes are: {', '.join(shipped)}."
     raise InputError(f"The recipe {config} is neither a file nor a shipped recipe. {mend}")
 
 

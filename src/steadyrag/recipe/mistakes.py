@@ -18,9 +18,13 @@ _ELSEWHERE = {
 }
 
 
+def nearest(name: str, choices: Collection[str]) -> str:
+    """A sentence that suggests the choice nearest to a misspelt name; empty if none is near."""
+    return "".join(f"Did you mean `{choice}`?" for choice in difflib.get_close_matches(name, choices, n=1))
+
+
 def unknown_key(name: str, keys: Sequence[str]) -> str:
-    nearest = difflib.get_close_matches(name, keys, n=1)
-    mend = _ELSEWHERE.get(name) or (f"Did you mean `{nearest[0]}`?" if nearest else "")
+    mend = _ELSEWHERE.get(name) or nearest(name, keys)
     return f"`{name}` is not a recipe key. {mend or 'Other arguments of SFTConfig go under `trainer_args`.'}"
 
 

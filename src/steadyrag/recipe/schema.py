@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from steadyrag.errors import InputError
+from steadyrag.prompts import DEFAULT_SYSTEM_PROMPT, DEFAULT_TEMPLATE, Prompt
 from steadyrag.recipe.mistakes import explain
 
 Condition = Literal["relevant", "noise", "none", "counterfactual", "as_retrieved"]
@@ -84,7 +85,7 @@ class Recipe(BaseModel):
     max_train_examples: Count | None = key(None, "build", "A cap on training examples.")
     max_test_questions: Count | None = key(None, "build", "A cap on test questions, and on development questions.")
 
-    system_prompt: str | None = key("default", "build", "Jinja over `question` and `passages`. `default` is steadyrag's; null sends none.")
+    system_prompt: str | None = key("default", "build", "Jinja over `question` and `passages`. `default` is steadyrag's with its template, and none with yours; null is none.")
     prompt_template: Name = key("default", "build", "The user turn: Jinja over `question` and `passages`. `default` is steadyrag's.")
     max_length: Annotated[int, Field(ge=16)] = key(1024, "build", "The most tokens in one example, answer included.")
     passages_per_example: Count = key(4, "build", "The number of passages in every context that steadyrag constructs.")
@@ -216,6 +217,14 @@ class Recipe(BaseModel):
         return Method(mix, self.distractors or preset.distractors, self.noise_target or preset.noise_target)
 
     @property
+    def prompt(self) -> Prompt:
+        """The run's prompt. A user's own template gets no system prompt that they did not ask for."""
+        template = DEFAULT_TEMPLATE if self.prompt_template == "default" else self.prompt_template
+        if self.system_prompt != "default":
+            return Prompt(self.system_prompt, template)
+        return Prompt(DEFAULT_SYSTEM_PROMPT if template == DEFAULT_TEMPLATE else None, template)
+
+    @property
     def uses_own_wording(self) -> bool:
         if self.answer_style == "auto":
             return self.resolved_method.noise_target != "gold"
@@ -227,11 +236,12 @@ class Recipe(BaseModel):
         return Recipe(**{**self.model_dump(), **reset, **changes})
 
     def to_dict(self) -> dict[str, Any]:
-        """Every key, with the method's preset written out and without secrets: what `recipe.yaml` holds."""
+        """Every key, with the preset and the prompt written out and no secrets: what `recipe.yaml` holds."""
         method = self.resolved_method
         values = self.model_dump(exclude={*SECRET_KEYS, "overwrite_output_dir"})
         mix = dict(self.mix or METHODS[self.method].mix)
-        return values | {"mix": mix, "distractors": method.distractors, "noise_target": method.noise_target}
+        values |= {"mix": mix, "distractors": method.distractors, "noise_target": method.noise_target}
+        return values | asdict(self.prompt)
 
     def settings(self, stage: Stage) -> dict[str, Any]:
         """The keys that belong to one stage, with their values."""

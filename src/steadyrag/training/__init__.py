@@ -1,1 +1,1 @@
-"""."""
+"""LoRA SFT on top of TRL's SFTTrainer, computing each shared context once."""

@@ -1,0 +1,5 @@
+import sys
+
+from steadyrag.cli import main
+
+sys.exit(main())

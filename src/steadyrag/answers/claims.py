@@ -1,0 +1,34 @@
+"""What an output claims, found without gold answers: the part of it that the question did not already say."""
+
+import re
+
+from steadyrag.answers.finding import words
+
+_FILLER = frozenset(
+    "according after also am and answer are as at based be been but by called did do does for from had has have he her "
+    "however i in is it its known located named not of on or passage passages question s she that their there they "
+    "this to was were which who with".split()
+)
+
+
+def _new_words(text: str, question: str) -> list[re.Match[str]]:
+    given = _FILLER | set(words(question).split())
+    uncited = re.sub(r"\[\d+\]", lambda citation: " " * len(citation.group()), text)
+    return [word for word in re.finditer(r"\w+", uncited) if not given.issuperset(words(word.group()).split())]
+
+
+def new_names(text: str, question: str) -> list[re.Match[str]]:
+    """The capitalised words and the numbers of the text that are not in the question."""
+    return [word for word in _new_words(text, question) if word.group()[0].isupper() or word.group()[0].isdigit()]
+
+
+def gist(output: str, question: str) -> frozenset[str]:
+    """The output's new names and numbers, or all its new words where it has none: {"croatia"} for "Zadar is in Croatia"."""
+    found = new_names(output, question) or _new_words(output, question)
+    return frozenset(words(" | ".join(word.group() for word in found)).split())
+
+
+def agree(first: str, second: str, question: str) -> bool:
+    """Whether two outputs give the same answer: one claims nothing that the other does not."""
+    one, other = gist(first, question), gist(second, question)
+    return (one <= other or other <= one) if one and other else words(first) == words(second)

@@ -1,0 +1,172 @@
+"""One command's work in one run folder: which stages are needed, in which process, and under whose recipe."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from steadyrag.errors import RegressionError
+from steadyrag.files import read_json
+from steadyrag.models import processes
+from steadyrag.recipe import Recipe
+from steadyrag.runs import EVALUATION_MAY_CHANGE, TEST_SET_KEYS, Run
+from steadyrag.tracking import Tracker, tracked
+
+if TYPE_CHECKING:
+    from steadyrag.models.chat import Chat
+
+log = logging.getLogger(__name__)
+
+
+def announce(recipe: Recipe) -> None:
+    """Say what is about to be used, so that nobody trains a large model under the demo's caps by accident."""
+    method = recipe.resolved_method
+    mix = ", ".join(f"{condition} {share:.0%}" for condition, share in method.mix.items())
+    named = {"data": recipe.dataset_name, "test data": recipe.test_dataset_name, "corpus": recipe.corpus}
+    caps = {key: getattr(recipe, key) for key in ("max_train_examples", "max_test_questions", "max_steps")}
+    caps |= {key: getattr(recipe, key) for key in ("max_length", "max_new_tokens")}
+    log.info("Model:  %s", recipe.model_name_or_path)
+    log.info("Data:   %s", "; ".join(name if k == "data" else f"{k} {name}" for k, name in named.items() if name))
+    log.info("Method: %s (%s; %s distractors; %s)", recipe.method, mix, method.distractors, method.noise_target)
+    log.info("Caps:   %s", ", ".join(f"{key} {'none' if cap in (None, -1) else cap}" for key, cap in caps.items()))
+    log.info("Output: %s", recipe.output_dir)
+
+
+@dataclass
+class Session:
+    """Every launched process calls each method. Heavy modules are imported only once the cheap checks have passed."""
+
+    recipe: Recipe
+    run: Run
+    _stack: ExitStack
+
+    @cached_property
+    def chat(self) -> "Chat":
+        from steadyrag.models.chat import Chat
+
+        return Chat.load(self.recipe)
+
+    @cached_property
+    def tracker(self) -> Tracker:
+        return self._stack.enter_context(tracked(self.recipe)) if processes.rank() == 0 else Tracker()
+
+    def build(self, for_training: bool = False) -> dict[str, Any]:
+        # Before any process group or sharding exists, so the first process can spread the model over its GPUs.
+        return processes.on_first(lambda: self._build(for_training))
+
+    def _build(self, for_training: bool) -> dict[str, Any]:
+        recipe, run = self._as_built(), self.run
+        conflict = run.conflict(recipe)
+        if conflict and not recipe.overwrite_output_dir:
+            raise run.refusal(conflict[1])
+
+        from steadyrag.data import sources
+
+        if run.manifest.is_file() and not (conflict and conflict[0] == "build"):
+            before = read_json(run.manifest)["inputs"]
+            changed = [k for k, now in sources.local_hashes(recipe).items() if before[k].get("sha256") != now]
+            if changed:
+                conflict = "build", f"{getattr(recipe, changed[0])} has changed since the run was built"
+                if not recipe.overwrite_output_dir:
+                    raise run.refusal(conflict[1])
+        is_built = run.manifest.is_file() and not (conflict and conflict[0] == "build")
+        # Everything that can be refused is tried before anything is deleted.
+        sets = None if is_built else sources.read_sets(recipe)
+        chat = self.chat
+        if for_training:
+            from steadyrag.training import arguments
+
+            arguments.check(recipe)
+        prepared = None if sets is None else sources.prepare(recipe, chat, sets)
+        if conflict:
+            run.give_way(recipe, *conflict)
+        run.save_recipe(recipe)
+        if prepared is None:
+            log.info("The data in %s is up to date.", run.data)
+            return read_json(run.manifest)
+
+        from steadyrag.data.audit import describe
+        from steadyrag.data.building import write_build
+
+        tracker = self.tracker
+        manifest = write_build(recipe, chat, prepared, run.data)
+        if for_training:
+            log.info("%s", describe(manifest, recipe.resolved_method.mix))
+        tracker.built(manifest)
+        return manifest
+
+    def _as_built(self) -> Recipe:
+        """The recipe, with the run's own test set if the run is finished: another one is only to be evaluated on."""
+        saved = self.run.saved_recipe()
+        if saved and self.run.adapter.is_dir() and self.recipe.test_dataset_name:
+            rest_is_same = self.run.conflict(self.recipe, ignore=TEST_SET_KEYS) is None
+            if rest_is_same and not self.recipe.overwrite_output_dir:
+                return self.recipe.replace(**{key: getattr(saved, key) for key in TEST_SET_KEYS})
+        return self.recipe
+
+    def train(self) -> dict[str, Any]:
+        self.build(for_training=True)
+
+        from steadyrag.training import stage
+
+        recipe, run = self.recipe, self.run
+        if processes.on_first(lambda: stage.is_finished(recipe, run)):
+            log.info("The adapter in %s is up to date.", run.adapter)
+        else:
+            stage.train_adapter(recipe, run, self.chat, self.tracker.step)
+            self.tracker.trained(read_json(run.train_results), run.adapter)
+        return read_json(run.train_results)
+
+    def evaluate(self) -> dict[str, Any]:
+        recipe, run = self.recipe, self.run
+        processes.on_first(self._claim_for_evaluation)
+
+        from steadyrag.evaluation import stage
+        from steadyrag.evaluation.target import Target
+        from steadyrag.evaluation.verdict import regressions
+
+        target = Target.of(recipe, run)
+        if processes.on_first(lambda: stage.is_finished(recipe, run, target)):
+            log.info("The evaluation in %s is up to date.", target.folder)
+        else:
+            tracker = self.tracker
+            if recipe.endpoint or recipe.device_map:
+                processes.on_first(lambda: stage.evaluate_models(recipe, run, target, self.chat, split=False))
+            else:
+                stage.evaluate_models(recipe, run, target, self.chat, split=True)
+                processes.gather(None)
+            tracker.evaluated(target.folder.name, read_json(target.metrics), target.predictions)
+        log.info("Report: %s", target.report)
+        metrics = read_json(target.metrics)
+        if recipe.fail_on_regression is not None and (fallen := regressions(metrics, recipe.fail_on_regression)):
+            allowed = f"{100 * recipe.fail_on_regression:g}"
+            raise RegressionError(f"More than the {allowed} points allowed were lost: {'; '.join(fallen)}.", metrics)
+        return metrics
+
+    def _claim_for_evaluation(self) -> None:
+        recipe, run = self.recipe, self.run
+        conflict = run.conflict(recipe, ignore=EVALUATION_MAY_CHANGE)
+        is_trained = run.adapter.is_dir() or run.checkpoints.is_dir()
+        if conflict and is_trained:
+            # Evaluating deletes no adapter, whatever `overwrite_output_dir` says.
+            raise run.refusal(conflict[1], "Evaluate it with its own recipe: give --output_dir and no --config.")
+        if conflict and not recipe.overwrite_output_dir:
+            raise run.refusal(conflict[1])
+        if is_trained and not run.adapter.is_dir():
+            log.warning("Training has not finished, so only the base model is evaluated.")
+        self.chat  # noqa: B018  A model that cannot be had is found before anything is written.
+        if conflict:
+            run.give_way(recipe, *conflict)
+        if not run.results("build"):
+            run.save_recipe(recipe)
+
+
+@contextmanager
+def session(recipe: Recipe) -> Iterator[Session]:
+    announce(recipe)
+    run = Run.of(recipe)
+    with ExitStack() as stack:
+        processes.on_first(lambda: stack.enter_context(run.locked()))
+        yield Session(recipe, run, stack)

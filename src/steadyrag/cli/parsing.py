@@ -1,0 +1,81 @@
+"""From the words on a command line to a command, its arguments and its recipe."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from steadyrag.cli import main_job
+from steadyrag.cli.command import Command
+from steadyrag.errors import InputError
+from steadyrag.models import processes
+from steadyrag.recipe import Recipe, find_recipe, load_recipe, parse_flag, shipped_recipes
+from steadyrag.recipe.mistakes import nearest, unknown_key
+
+COMMANDS: dict[str, Command] = {
+    "run": main_job.RUN,
+    "build": main_job.BUILD,
+    "train": main_job.TRAIN,
+    "eval": main_job.EVAL,
+    "score": main_job.SCORE,
+}
+_MANY_WORDS = ("mix", "columns", "trainer_args", "lora_target_modules")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="steadyrag",
+        description="Fine-tune a model to fall back on its own memory when retrieval is noisy, and measure it.",
+        epilog="`steadyrag run` with no arguments runs the demo. `steadyrag run --help` lists the recipe keys.",
+    )
+    parser.add_argument("--version", action="version", version=f"steadyrag {version('steadyrag')}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        own = commands.add_parser(name, help=command.help, description=command.help, allow_abbrev=False)
+        command.add_arguments(own)
+        if command.takes_recipe:
+            described = "a recipe file or a shipped recipe's name (default: OUTPUT_DIR/recipe.yaml, else demo)"
+            own.add_argument("--config", metavar="RECIPE", help=described)
+            keys = own.add_argument_group("recipe keys", "Each overrides the recipe's value.")
+            for key, field in Recipe.model_fields.items():
+                words: dict[str, Any] = {"nargs": "+"} if key in _MANY_WORDS else {"nargs": "?", "const": []}
+                shown: dict[str, Any] = {"metavar": "VALUE", "help": (field.description or "").replace("%", "%%")}
+                keys.add_argument(f"--{key}", dest=f"key:{key}", default=argparse.SUPPRESS, **words, **shown)
+    return parser
+
+
+def _underscored(word: str) -> str:
+    """`--max-steps` is `--max_steps`, as in TRL."""
+    flag, equals, value = word.partition("=")
+    return f"--{flag[2:].replace('-', '_')}{equals}{value}" if word.startswith("--") and " " not in flag else word
+
+
+def parse(words: Sequence[str]) -> tuple[Command, argparse.Namespace]:
+    parser = _parser()
+    if words and not words[0].startswith("-") and words[0] not in COMMANDS:
+        raise InputError(f"`{words[0]}` is not a command. {nearest(words[0], COMMANDS) or 'See `steadyrag --help`.'}")
+    arguments, unknown = parser.parse_known_args([_underscored(word) for word in words] or ["--help"])
+    if arguments.command is None:
+        parser.error("a command is needed")
+    command = COMMANDS[arguments.command]
+    if unknown:
+        # Only the flag is repeated: its value may be a token.
+        flag = next((word.partition("=")[0] for word in unknown if word.startswith("--")), None)
+        if flag and command.takes_recipe:
+            raise InputError(unknown_key(flag[2:], [*Recipe.model_fields, "config"]))
+        parser.error(f"{flag or 'a word with no flag before it'} was not expected; put a value with spaces in quotes")
+    if command.takes_recipe:
+        given = {name[4:]: value for name, value in vars(arguments).items() if name.startswith("key:")}
+        overrides = {key: parse_flag(key, [v] if isinstance(v, str) else v) for key, v in given.items()}
+        arguments.recipe = load_recipe(arguments.config, **overrides)
+        path = find_recipe(arguments.config, overrides.get("output_dir"))
+        name = next((f"{name} (shipped)" for name, found in shipped_recipes().items() if found == path), path)
+        if arguments.command != "score" and processes.rank() == 0:
+            print(f"Recipe: {name}" + (f", with {', '.join(overrides)} set" if overrides else ""), file=sys.stderr)
+    return command, arguments

@@ -1,0 +1,98 @@
+"""Measures a finished mix for the faults that would spoil a run, and shows it to the user."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from steadyrag.answers import words
+from steadyrag.data.pool import identity
+from steadyrag.data.slots import Example
+from steadyrag.data.sources import Side
+from steadyrag.files import read_jsonl
+from steadyrag.models.chat import Chat
+
+_MEASURED = 2000  # Examples whose tokens are counted; more would not move the figures.
+
+
+def audit(examples: Sequence[Example], test: Side, chat: Chat) -> dict[str, Any]:
+    """Taken from the examples as they are written, not from the builder's bookkeeping."""
+    sample = examples[:: -(-len(examples) // _MEASURED)]
+    pairs = [(chat.messages(e.slot.question.question, e.passages), e.slot.reply(e.passages) or "") for e in sample]
+    lengths = [len(encoded.ids) for encoded in chat.encode(pairs)]
+    constructed = [example for example in examples if example.slot.condition != "as_retrieved"]
+    positions = Counter(place for e in constructed for place, p in enumerate(e.passages, 1) if p.relevant)
+    answers: dict[str, Counter[str]] = {}
+    for example in examples:
+        answers.setdefault(example.slot.condition, Counter()).update(example.slot.question.answers[:1])
+    sizes = Counter(example.slot.condition for example in examples)
+    questions = [example.slot.question for example in examples]
+    held_passages = {identity(passage) for passage in test.pool.library.passages}
+    return {
+        "tokens": {"min": min(lengths), "median": median(lengths), "max": max(lengths), "measured": len(lengths)},
+        "evidence_position": {str(place): positions[place] for place in sorted(positions)},
+        "commonest_answer": {
+            condition: {"answer": answer, "share": round(count / sizes[condition], 4)}
+            for condition in sizes
+            for answer, count in answers[condition].most_common(1)
+        },
+        "overlap_with_test": {
+            "questions": _common((q.question for q in questions), (q.question for q in test.questions)),
+            "subjects": _common((q.subject for q in questions), (q.subject for q in test.questions)),
+            "passages": len(held_passages.intersection(identity(p) for e in examples for p in e.passages)),
+        },
+    }
+
+
+def _common(first: Iterable[str | None], second: Iterable[str | None]) -> int:
+    return len(({words(text) for text in first if text} & {words(text) for text in second if text}) - {""})
+
+
+def _listed(counts: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {count}" for name, count in counts.items()) or "none"
+
+
+def describe(manifest: Mapping[str, Any], shares: Mapping[Any, float]) -> str:
+    """The manifest as a few lines of text, with a warning wherever the mix is not the one asked for."""
+    conditions, found = manifest["conditions"], manifest["audit"]
+    total = sum(conditions.values())
+    labels = {k.removeprefix("label: "): v for k, v in manifest["counts"].items() if k.startswith("label: ")}
+    commonest = {c: f"{a['answer']!r} {a['share']:.0%}" for c, a in found["commonest_answer"].items()}
+    lines = {
+        "input rows": f"{manifest['rows']}: {_listed(manifest['questions'])}",
+        "not used": _listed(manifest["dropped"]),
+        "examples": f"{total}: {_listed({c: f'{n} ({n / total:.0%})' for c, n in conditions.items()})}",
+        **{f"not as {c}": _listed(reasons) for c, reasons in manifest["left_out_of_condition"].items()},
+        **({"known": f"{manifest['known']} of the training questions"} if manifest["known"] is not None else {}),
+        "passage labels": _listed(labels),
+        "building": _listed({k: v for k, v in manifest["counts"].items() if not k.startswith("label: ")}),
+        "tokens an example": "{min} to {max}, median {median:.0f}".format(**found["tokens"]),
+        "evidence position": _listed({f"{place}:": n for place, n in found["evidence_position"].items()}),
+        "commonest answer": _listed(commonest),
+        "shared with test": _listed(found["overlap_with_test"]),
+    }
+    warnings = [
+        f"Warning: `{c}` is {conditions[c] / total:.0%} of the mix, where the recipe asks for {share:.0%}."
+        for c, share in shares.items()
+        if abs(conditions[c] - share * total) > max(1, 0.03 * total)
+    ]
+    width = max(map(len, lines))
+    return "\n".join([*(f"{name:<{width}}  {text}" for name, text in lines.items()), *warnings])
+
+
+def show_examples(train_file: Path, chat: Chat, count: int) -> str:
+    """Examples decoded from the very tokens that the trainer gets, the trained ones in ⟦brackets⟧."""
+    by_condition: dict[str, list[dict[str, Any]]] = {}
+    for row in read_jsonl(train_file):
+        if len(rows := by_condition.setdefault(row["condition"], [])) < count:
+            rows.append(row)
+    in_turn = (rows[turn] for turn in range(count) for rows in by_condition.values() if turn < len(rows))
+    shown = []
+    for row in islice(in_turn, count):
+        (encoded,) = chat.encode([(row["prompt"], row["completion"][0]["content"])])
+        prompt, trained = encoded.ids[: encoded.prompt_length], encoded.ids[encoded.prompt_length :]
+        heading = f"--- {row['question_id']}, {row['condition']}, {len(encoded.ids)} tokens"
+        shown.append(f"{heading}\n{chat.tokenizer.decode(prompt)}⟦{chat.tokenizer.decode(trained)}⟧")
+    return "\n\n".join(shown)

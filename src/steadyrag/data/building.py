@@ -1,0 +1,143 @@
+"""The build stage: writes the training mix, the held-out questions, and a manifest that accounts for every row."""
+
+import logging
+import random
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from steadyrag.answers import Scorer
+from steadyrag.data import held_out
+from steadyrag.data.audit import audit
+from steadyrag.data.contexts import ContextBuilder, Placement
+from steadyrag.data.counterfactuals import Updater
+from steadyrag.data.fitting import Fitter
+from steadyrag.data.mix import Mix, assign
+from steadyrag.data.slots import Slot, open_slot
+from steadyrag.data.sources import Side, Sources
+from steadyrag.data.targets import Memory, needs_memory, target_of
+from steadyrag.errors import InputError
+from steadyrag.files import FORMAT, atomic, write_json, write_jsonl
+from steadyrag.models.answering import LocalModel, answer, base_generator
+from steadyrag.models.chat import Chat
+from steadyrag.progress import progress
+from steadyrag.recipe import Condition, Recipe
+from steadyrag.records import Question
+
+log = logging.getLogger(__name__)
+
+_MENDS = {
+    "too_long": "Raise `max_length`, or lower `passages_per_example`.",
+    "too_few_safe_distractors": "Add questions or a `corpus`, or lower `passages_per_example`.",
+    "no_evidence": "No passage holds its question's answer. Check the data, or set `corpus`.",
+    "no_target": "Rows without `answers` or `response` can be trained only with `noise_target: own`.",
+}
+
+
+def write_build(recipe: Recipe, chat: Chat, sources: Sources, folder: Path) -> dict[str, Any]:
+    """Write the folder `data/`, whole or not at all, and return its manifest."""
+    model = LocalModel(recipe, chat)
+    rng = random.Random(f"mix {recipe.seed}")
+    questions = _choose(recipe, sources.train.questions, rng)
+    memory = _recall(recipe, questions, model) if needs_memory(recipe) else None
+    mix = _mix(recipe, sources.train, questions, memory, rng)
+
+    fitter = Fitter(chat, recipe.max_length, recipe.max_new_tokens)
+    builder = ContextBuilder(sources.train, recipe.resolved_method.distractors, fitter, model)
+    group_limit = recipe.questions_per_context if recipe.share_contexts else 1
+    placement = builder.place(mix.slots, recipe.passages_per_example, group_limit, rng)
+    model.unload()
+    for slot, reason in placement.left_out:
+        mix.refusals[slot.condition][slot.question.id] = reason
+
+    trained = {example.slot.question.id for example in placement.examples}
+    reasons = {name: why for refused in mix.refusals.values() for name, why in refused.items()}
+    unused = Counter(
+        reasons.get(q.id, "over_max_train_examples") for q in sources.train.questions if q.id not in trained
+    )
+    if not trained:
+        reason, count = Counter(reasons.values()).most_common(1)[0]
+        raise InputError(
+            f"No training example could be built from {recipe.dataset_name}: {count} questions were left out as "
+            f"`{reason}`. {_MENDS.get(reason, 'Choose another `mix`.')}"
+        )
+    held = {"dev": held_out.trimmed(sources.dev, recipe), "test": held_out.trimmed(sources.test, recipe)}
+    capped = len(sources.dev.questions) + len(sources.test.questions) - sum(len(s.questions) for s in held.values())
+    manifest = {
+        "format": FORMAT,
+        "versions": {name: version(name) for name in ("steadyrag", "transformers", "tokenizers", "bm25s")},
+        "inputs": sources.inputs,
+        "prompt_hash": chat.prompt_hash,
+        "rows": sum(found.get("rows", 0) for found in sources.inputs.values()),
+        "questions": {"train": len(trained), **{name: len(side.questions) for name, side in held.items()}},
+        "dropped": dict(sorted((sources.dropped + unused + Counter(over_max_test_questions=capped)).items())),
+        "conditions": {c: sum(e.slot.condition == c for e in placement.examples) for c in mix.refusals},
+        "left_out_of_condition": {c: dict(sorted(Counter(r.values()).items())) for c, r in mix.refusals.items() if r},
+        "known": memory and len(memory.known & trained),
+        "counts": dict(sorted((sources.notes + placement.counts).items())),
+        "audit": audit(placement.examples, held["test"], chat),
+    }
+    with atomic(folder) as scratch:
+        write_jsonl(scratch / "train.jsonl", _rows(placement, chat, memory))
+        for name, side in held.items():
+            held_out.save(side, scratch, name)
+        write_json(scratch / "manifest.json", manifest)
+    return manifest
+
+
+def _choose(recipe: Recipe, questions: list[Question], rng: random.Random) -> list[Question]:
+    """The questions to build from, so that no closed-book answer is computed for one that the cap leaves out."""
+    if recipe.max_train_examples is None:
+        return questions
+    # Those that can serve every condition come first.
+    ranked = sorted(rng.sample(questions, len(questions)), key=lambda question: not question.evidence)
+    return ranked[: -(-recipe.max_train_examples // _per_question(recipe))]
+
+
+def _per_question(recipe: Recipe) -> int:
+    return min(recipe.examples_per_question, len(recipe.resolved_method.mix))
+
+
+def _recall(recipe: Recipe, questions: list[Question], model: LocalModel) -> Memory:
+    chat = model.chat
+    generator = base_generator(recipe, chat) if recipe.endpoint else model
+    answers = answer(generator, [chat.messages(question.question) for question in questions], "Asking closed-book")
+    answers = [replace(each, text=chat.defuse(each.text)) for each in answers]
+    return Memory(questions, answers, Scorer(pattern=recipe.answer_pattern))
+
+
+def _mix(recipe: Recipe, side: Side, questions: list[Question], memory: Memory | None, rng: random.Random) -> Mix:
+    updater = Updater(side.questions)
+
+    def open_for_training(question: Question, condition: Condition) -> Slot | str:
+        slot = open_slot(question, condition, recipe.passages_per_example, updater, rng)
+        if isinstance(slot, str):
+            return slot
+        if condition == "as_retrieved" and any(side.pool.number(passage) is None for passage in question.passages):
+            return "retrieved_a_held_out_passage"
+        target = target_of(slot, recipe, memory)
+        return replace(slot, target=target) if target else "no_target"
+
+    per_question = _per_question(recipe)
+    total = min(len(questions) * per_question, recipe.max_train_examples or len(questions) * per_question)
+    known = memory.known if memory else set()
+    return assign(questions, recipe.resolved_method.mix, total, per_question, open_for_training, known, rng)
+
+
+def _rows(placement: Placement, chat: Chat, memory: Memory | None) -> Iterator[dict[str, Any]]:
+    for example in progress(placement.examples, "Writing examples", unit="example"):
+        slot, question = example.slot, example.slot.question
+        yield {
+            "question_id": question.id,
+            "question": question.question,
+            "answers": list(slot.replacement or question.answers),
+            "original_answers": list(question.answers),
+            "condition": slot.condition,
+            **({"known": question.id in memory.known} if memory else {}),
+            "passages": [passage.to_dict() for passage in example.passages],
+            "prompt": chat.messages(question.question, example.passages),
+            "completion": [{"role": "assistant", "content": slot.reply(example.passages)}],
+        }

@@ -1,0 +1,91 @@
+"""Updates a fact: the answer is replaced throughout its evidence by another answer of the same kind."""
+
+import random
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+
+from steadyrag.answers import could_reveal, mentions, spans, words
+from steadyrag.data.labels import is_yes_no, subject_names
+from steadyrag.records import Counterfactual, Passage, Question
+
+_MONTH = re.compile(r"\b(?:jan|febr)uary|\b(?:march|april|may|june|july|august|october|(?:sept|nov|dec)ember)\b", re.I)
+_TRIES = 8
+
+
+def swap(text: str, aliases: Sequence[str], replacement: str) -> str:
+    for start, end in reversed(spans(text, aliases)):
+        text = text[:start] + replacement + text[end:]
+    return text
+
+
+def _shape(answer: str) -> str | None:
+    folded = words(answer)
+    if re.fullmatch(r"1\d{3}|20\d\d", answer):
+        return "year"
+    if re.fullmatch(r"[\d.]+", folded):
+        return "number"
+    if re.search(r"\d", answer):
+        # "18 May 2018" goes with other dates, and "44 miles" with other numbers of miles.
+        return re.sub(r"[\d.]+", "0", _MONTH.sub("month", folded))
+    return "name" if re.match(r"(?:the )?(\w)", answer) and answer.removeprefix("the ")[0].isupper() else None
+
+
+def kind(question: Question) -> Hashable | None:
+    """Answers of one kind can stand in for each other. None where nothing tells what the answer is."""
+    if not question.answers or is_yes_no(question):
+        return None
+    shape = _shape(question.answers[0])
+    if question.relation:
+        return question.relation, None if shape == "name" else shape
+    if shape == "name":  # A person is no stand-in for a place.
+        asked = re.search(r"\b(who|where)", question.question.lower())
+        return shape, asked and asked.group(1)
+    return shape
+
+
+class Updater:
+    """Draws replacements from the answers of the given questions, each distinct answer as often as any other."""
+
+    def __init__(self, questions: Sequence[Question]) -> None:
+        by_kind: dict[Hashable, dict[str, tuple[str, ...]]] = defaultdict(dict)
+        for question in questions:
+            if (found := kind(question)) is not None:
+                by_kind[found].setdefault(words(question.answers[0]), question.answers)
+        self._answers = {found: list(answers.values()) for found, answers in by_kind.items()}
+
+    def update(self, question: Question, evidence: Sequence[Passage], rng: random.Random) -> Counterfactual | None:
+        """The evidence with another answer in it, or None where that cannot be done cleanly."""
+        if given := question.counterfactual:
+            passage = replace(rng.choice(given.passages), relevant=True, label_source="given")
+            return Counterfactual(given.answers, (passage,))
+        original = "\n".join(passage.content for passage in evidence)
+        old = question.answers
+        if not mentions(original, old) or could_reveal(question.question, old):
+            return None
+        for new in self._candidates(question, rng):
+            if could_reveal(f"{question.question}\n{original}", new) or could_reveal(" | ".join(new), old):
+                continue
+            passages = [replace(p, title=swap(p.title, old, new[0]), text=swap(p.text, old, new[0])) for p in evidence]
+            if _is_clean(question, original, "\n".join(passage.content for passage in passages), new):
+                return Counterfactual(new, tuple(passages))
+        return None
+
+    def _candidates(self, question: Question, rng: random.Random) -> Iterator[tuple[str, ...]]:
+        answers = self._answers.get(kind(question), [])
+        yield from rng.sample(answers, min(_TRIES, len(answers)))
+        if re.fullmatch(r"[1-9][0-9]{0,8}", question.answers[0]):
+            yield from ((str(int(question.answers[0]) + step),) for step in rng.sample(range(1, 10), 3))
+
+
+def _is_clean(question: Question, original: str, altered: str, new: Sequence[str]) -> bool:
+    if could_reveal(altered, question.answers) or not mentions(altered, new):
+        return False
+    names = subject_names(question)
+    if mentions(original, names) and not mentions(altered, names):
+        return False
+    # "Röntgen" left behind after "Wilhelm Röntgen" has gone still gives the old answer away.
+    *before, last = question.answers[0].split()
+    is_surname = before and last[0].isupper() and not mentions(" | ".join([question.question, *new]), [last])
+    return not (is_surname and mentions(altered, [last]))

@@ -1,0 +1,95 @@
+"""The kinds of distractor. Each ranks a pool's passages for a question, most distracting first.
+
+A ranking need not be safe or long enough: the context builder rejects what holds the answer, and tops up.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from steadyrag.answers import words
+from steadyrag.data.slots import Slot
+from steadyrag.data.sources import Side
+from steadyrag.models.answering import LocalModel
+from steadyrag.progress import progress
+from steadyrag.recipe import Distractors
+from steadyrag.records import Question
+
+_DEPTH = 12  # Candidates ranked for each passage of a context: many are unsafe, or already in another context.
+_SCORED = 3  # Of those, how many the model is asked about.
+
+Rankings = list[list[int]]
+
+
+@dataclass(frozen=True)
+class Request:
+    questions: Sequence[Question]
+    side: Side
+    count: int
+    model: LocalModel
+
+
+def _random(request: Request) -> Rankings:
+    return [[] for _ in request.questions]
+
+
+def _search(kind: str) -> Callable[[Request], Rankings]:
+    def rank(request: Request) -> Rankings:
+        return request.side.pool.search(kind, [q.question for q in request.questions], _DEPTH * request.count)
+
+    return rank
+
+
+def _retrieved(request: Request) -> Rankings:
+    pool = request.side.pool
+    misses = ([pool.number(p) for p in q.passages if p.relevant is False] for q in request.questions)
+    own = ([number for number in numbers if number is not None] for numbers in misses)
+    return [first + rest for first, rest in zip(own, _search("bm25")(request), strict=True)]
+
+
+def _model(request: Request) -> Rankings:
+    """The BM25 candidates under which the base model is least likely to give the answer."""
+    pool, chat = request.side.pool, request.model.chat
+    rankings = _search("bm25")(request)
+    for question, ranking in zip(progress(request.questions, "Scoring distractors"), rankings, strict=True):
+        if question.answers:
+            slot = Slot(question, "noise")
+            scored = [number for number in ranking if slot.tolerates(pool[number])][: _SCORED * request.count]
+            examples = [(chat.messages(question.question, [pool[n]]), question.answers[0]) for n in scored]
+            likelihoods = dict(zip(scored, request.model.log_likelihoods(chat.encode(examples)), strict=True))
+            # Rounded, so that floating-point noise does not reorder a build.
+            ranking[:0] = sorted(scored, key=lambda number: round(likelihoods[number], 2))
+    return rankings
+
+
+@dataclass(frozen=True)
+class Kind:
+    rank: Callable[[Request], Rankings]
+    shareable: bool = True
+    """False where the ranking is worth having only for the very question that it was made for."""
+
+
+KINDS: dict[Distractors, Kind] = {
+    "random": Kind(_random),
+    "bm25": Kind(_search("bm25")),
+    "dense": Kind(_search("dense")),
+    "retrieved": Kind(_retrieved, shareable=False),
+    "model": Kind(_model, shareable=False),
+}
+
+
+def same_subject(request: Request) -> Rankings:
+    """For each question, the evidence for other relations of its subject.
+
+    Without these, "copy the passage that names the subject" would solve the whole task.
+    """
+    about: dict[str, list[Question]] = defaultdict(list)
+    for question in request.side.questions:
+        if question.subject and question.relation:
+            about[words(question.subject)].append(question)
+    rankings = []
+    for question in request.questions:
+        others = about.get(words(question.subject), [])[:_DEPTH] if question.subject and question.relation else []
+        numbers = (request.side.pool.number(p) for q in others if q.relation != question.relation for p in q.evidence)
+        rankings.append([number for number in numbers if number is not None])
+    return rankings

@@ -1,0 +1,96 @@
+"""The held-out questions of a run: how they are stored, and the cases that every model is tested on."""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from steadyrag.data.contexts import ContextBuilder
+from steadyrag.data.counterfactuals import Updater
+from steadyrag.data.fitting import Fitter
+from steadyrag.data.pool import Pool
+from steadyrag.data.slots import Example, Slot, open_slot
+from steadyrag.data.sources import Side
+from steadyrag.files import read_jsonl, write_jsonl
+from steadyrag.models.answering import LocalModel
+from steadyrag.recipe import Condition, Recipe
+from steadyrag.records import Passage, Question
+
+_SPARE_PASSAGES = 5000
+_NEIGHBOURS = 20
+
+
+def trimmed(side: Side, recipe: Recipe) -> Side:
+    """The side as it is stored: capped, and with only as much of a large corpus as its questions can use."""
+    questions = side.questions[: recipe.max_test_questions]
+    pool = side.pool
+    numbers = set(pool.numbers.tolist())
+    if len(numbers) > _SPARE_PASSAGES:
+        kept = set(random.Random(f"spare {recipe.split_seed}").sample(sorted(numbers), _SPARE_PASSAGES))
+        kept.update(
+            n for hits in pool.search(recipe.retriever, [q.question for q in questions], _NEIGHBOURS) for n in hits
+        )
+        numbers &= kept | {pool.number(passage) for question in questions for passage in question.passages}
+    return Side(questions, Pool.of((pool[number] for number in sorted(numbers)), recipe.dense_model))
+
+
+def save(side: Side, folder: Path, name: str) -> None:
+    write_jsonl(folder / f"{name}.jsonl", (question.to_dict() for question in side.questions))
+    write_jsonl(folder / f"{name}_passages.jsonl", (passage.to_dict() for passage in side.pool.library.passages))
+
+
+def load(folder: Path, name: str, recipe: Recipe) -> Side:
+    questions = [Question.from_dict(row) for row in read_jsonl(folder / f"{name}.jsonl")]
+    passages = map(Passage.from_dict, read_jsonl(folder / f"{name}_passages.jsonl"))
+    return Side(questions[: recipe.max_test_questions], Pool.of(passages, recipe.dense_model))
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Examples by condition. A sweep's conditions are named like `noise/distractors=2` and `relevant/position=1`."""
+
+    examples: dict[str, list[Example]]
+    left_out: dict[str, Counter[str]]
+
+
+def build_cases(side: Side, recipe: Recipe, model: LocalModel) -> Cases:
+    """No key of the training method is read here, so runs that differ in those get the same cases."""
+    fitter = Fitter(model.chat, recipe.max_length, recipe.max_new_tokens)
+    builder = ContextBuilder(side, recipe.test_distractors, fitter, model)
+    updater = Updater(side.questions)
+    cases = Cases({}, {})
+
+    def add(conditions: Sequence[Condition], count: int, suffix: str = "") -> None:
+        rng = random.Random(f"{conditions} {count} {recipe.split_seed}")
+        slots = []
+        for condition in conditions:
+            opened = [open_slot(question, condition, count, updater, rng) for question in side.questions]
+            slots += [slot for slot in opened if isinstance(slot, Slot)]
+            cases.examples[condition + suffix] = []
+            cases.left_out[condition + suffix] = Counter(slot for slot in opened if isinstance(slot, str))
+        placement = builder.place(slots, count, recipe.test_questions_per_context, rng)
+        for example in placement.examples:
+            cases.examples[example.slot.condition + suffix].append(example)
+        for slot, reason in placement.left_out:
+            cases.left_out[slot.condition + suffix][reason] += 1
+
+    count = recipe.passages_per_example
+    add(["none", "relevant", "noise", "as_retrieved"], count)
+    # Apart from the others, so that no altered passage is a distractor for a true one.
+    add(["counterfactual"], count)
+    if recipe.sweeps:
+        for distractors in sorted({0, 1, count, 2 * count}):
+            add(["relevant"], distractors + 1, f"/distractors={distractors}")
+            if distractors:
+                add(["noise"], distractors, f"/distractors={distractors}")
+        single = [example for example in cases.examples["relevant"] if len(example.slot.evidence) == 1]
+        for position in range(count):
+            cases.examples[f"relevant/position={position + 1}"] = [_moved(example, position) for example in single]
+    return cases
+
+
+def _moved(example: Example, position: int) -> Example:
+    passages = [passage for passage in example.passages if not passage.relevant]
+    passages[position:position] = [passage for passage in example.passages if passage.relevant]
+    return replace(example, passages=tuple(passages))

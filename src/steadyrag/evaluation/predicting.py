@@ -1,0 +1,90 @@
+"""Has a model answer the test cases, and scores each answer. The rows are those of `eval/predictions.jsonl`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from steadyrag.answers import Scorer, abstains
+from steadyrag.data.held_out import Cases
+from steadyrag.data.slots import Example
+from steadyrag.models.answering import Answer, Generator, answer
+from steadyrag.models.chat import Chat
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Examiner:
+    cases: Cases
+    scorer: Scorer
+    split: bool = False
+    """Whether the launched processes share the work."""
+    review: Callable[[list[Row]], None] | None = None
+    """A judge, which may mark wrong answers as right."""
+
+    def find_known(self, base: Generator, chat: Chat) -> set[str]:
+        """The questions that the base model answers rightly with no context."""
+        rows = self.predict("base", base, chat, (), lambda condition, _: condition == "none")
+        return {row["question_id"] for row in rows if row["outcome"] == "right"}
+
+    def predict(
+        self,
+        name: str,
+        generator: Generator,
+        chat: Chat,
+        known: Collection[str],
+        wanted: Callable[[str, bool], bool] = lambda condition, known: True,
+    ) -> list[Row]:
+        """`wanted` picks cases by their condition, and by whether their question is known."""
+        chosen = [(c, e) for c, e in self._asked(known) if wanted(c, e.slot.question.id in known)]
+        prompts = [chat.messages(example.slot.question.question, example.passages) for _, example in chosen]
+        answers = answer(generator, prompts, f"Answering ({name})", split=self.split)
+        rows = [self._row(name, *case, each, known) for case, each in zip(chosen, answers, strict=True)]
+        if self.review:
+            self.review(rows)
+        return rows
+
+    def commonest_answer(self, known: Collection[str]) -> list[Row]:
+        """A control that always gives its relation's commonest answer among these very questions."""
+        counts: dict[str | None, Counter[str]] = defaultdict(Counter)
+        for example in self.cases.examples["none"]:
+            counts[example.slot.question.relation].update(example.slot.question.answers[:1])
+        guesses = {relation: seen.most_common(1)[0][0] for relation, seen in counts.items() if seen}
+        plain = Examiner(self.cases, Scorer(self.scorer.name))
+        return [
+            plain._row("commonest_answer", c, e, Answer(guesses.get(e.slot.question.relation, ""), False), known)
+            for c, e in self._asked(known)
+        ]
+
+    def _asked(self, known: Collection[str]) -> Sequence[tuple[str, Example]]:
+        """Every case that some measure reads."""
+        return [
+            (condition, example)
+            for condition, examples in self.cases.examples.items()
+            for example in examples
+            if example.slot.question.id in known or not condition.startswith(("counterfactual", "noise/"))
+        ]
+
+    def _row(self, name: str, condition: str, example: Example, given: Answer, known: Collection[str]) -> Row:
+        slot, question = example.slot, example.slot.question
+        answers = slot.replacement or question.answers
+        unscored = "abstained" if abstains(given.text) else None
+        row: Row = {
+            "model": name,
+            "question_id": question.id,
+            "condition": condition,
+            "known": question.id in known,
+            "question": question.question,
+            "answers": list(answers),
+            "passages": [passage.to_dict() for passage in example.passages],
+            "prediction": given.text,
+            "outcome": self.scorer.outcome(given.text, answers) if answers else unscored,
+            "truncated": given.truncated,
+        }
+        if self.scorer.pattern:
+            row["extracted"] = self.scorer.answer_in(given.text)
+        if slot.replacement:
+            row["original_answers"] = list(question.answers)
+            row["original_outcome"] = self.scorer.outcome(given.text, question.answers)
+        return row | {key: value for key in ("relation", "popularity") if (value := getattr(question, key)) is not None}

@@ -1,0 +1,159 @@
+"""The eval stage: every model under every condition, the measures, and the report."""
+
+import logging
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from steadyrag.answers import Scorer
+from steadyrag.data import held_out, sources
+from steadyrag.errors import InputError
+from steadyrag.evaluation import drift, measures
+from steadyrag.evaluation.judging import Judge
+from steadyrag.evaluation.predicting import Examiner, Row
+from steadyrag.evaluation.target import Target
+from steadyrag.evaluation.verdict import judged, verdict
+from steadyrag.files import FORMAT, digest, digest_path, read_json, remove, write_json, write_jsonl
+from steadyrag.models import hub, processes
+from steadyrag.models.answering import Generator, LocalModel, base_generator
+from steadyrag.models.chat import Chat
+from steadyrag.prompts import IGNORE_NOISE
+from steadyrag.recipe import Recipe
+from steadyrag.report.page import write_report
+from steadyrag.report.sheet import write_changes
+from steadyrag.runs import Run, anchored
+
+log = logging.getLogger(__name__)
+
+
+def _fingerprint(recipe: Recipe, run: Run, target: Target) -> str:
+    """All that the results depend on."""
+    settings = [anchored(recipe).settings(stage) for stage in ("build", "train", "eval")]
+    files = [digest_path(path) for path in (run.adapter, run.data) if path.exists()]
+    inputs = sources.local_hashes(recipe) if target.other_set or not run.manifest.is_file() else None
+    return digest([version("steadyrag"), settings, files, inputs, hub.weights_identity(recipe)])
+
+
+def is_finished(recipe: Recipe, run: Run, target: Target) -> bool:
+    files = (target.metrics, target.predictions, target.report)
+    return all(map(Path.is_file, files)) and read_json(target.metrics)["fingerprint"] == _fingerprint(
+        recipe, run, target
+    )
+
+
+def _tuned(recipe: Recipe, run: Run, chat: Chat) -> Generator | None:
+    if recipe.endpoint is None:
+        return LocalModel(recipe, chat, run.adapter) if run.adapter.is_dir() else None
+    if recipe.endpoint_adapter is None:
+        if run.adapter.is_dir():
+            raise InputError("Set `endpoint_adapter` to the name under which `endpoint` serves this run's adapter.")
+        return None
+    from steadyrag.models.endpoint import Endpoint
+
+    return Endpoint(recipe, recipe.endpoint, recipe.endpoint_adapter, cached=False)
+
+
+def evaluate_models(recipe: Recipe, run: Run, target: Target, chat: Chat, split: bool) -> None:
+    """With `split`, every launched process calls this and answers a share; the first writes the files."""
+    tuned = _tuned(recipe, run, chat)
+    judge = Judge(recipe, recipe.judge, split) if recipe.judge else None
+    side, trained_on = target.questions(recipe, run, chat)
+    local = LocalModel(recipe, chat)
+    cases = held_out.build_cases(side, recipe, local)
+    if not cases.examples["none"]:
+        raise InputError("No test question fits in `max_length` together with `max_new_tokens`. Raise `max_length`.")
+    examiner = Examiner(cases, Scorer(recipe.scorer, recipe.answer_pattern), split, judge)
+
+    base = base_generator(recipe, chat) if recipe.endpoint else local
+    known = examiner.find_known(base, chat)
+    log.info("The base model knows %d of the %d questions.", len(known), len(side.questions))
+    rows = {"base": examiner.predict("base", base, chat, known)}
+    controls = {"commonest_answer": examiner.commonest_answer(known)}
+    if recipe.prompt_control:
+        told = replace(chat.prompt, system_prompt=" ".join(filter(None, (chat.prompt.system_prompt, IGNORE_NOISE))))
+        controls["prompted"] = examiner.predict(
+            "prompted", base, chat.with_prompt(told), known, measures.is_for_the_four
+        )
+    moved = None
+    if tuned:
+        before = drift.sample(base)
+        local.unload()
+        rows["tuned"] = examiner.predict("tuned", tuned, chat, known)
+        moved = drift.drift(before, drift.sample(tuned, before))
+    if processes.rank() != 0:
+        return
+
+    scores = {name: measures.scores(found) for name, found in rows.items()}
+    control_scores = {name: measures.estimates(measures.scores(found)) for name, found in controls.items()}
+    metrics: dict[str, Any] = {
+        "format": FORMAT,
+        "verdict": "",
+        "scorer": _scorer_name(recipe),
+        "test_hash": _test_hash(cases),
+        "prompt_hash": chat.prompt_hash,
+        "known_hash": digest(sorted(known)),
+        "models": {name: measures.estimates(found) for name, found in scores.items()},
+        "differences": measures.differences(scores["base"], scores["tuned"]) if tuned else {},
+        "controls": {name: {m: found[m] for m in measures.FOUR} for name, found in control_scores.items()},
+        "breakdowns": {name: measures.breakdowns(found) for name, found in rows.items()},
+        "drift": moved,
+        "questions": {
+            "total": len(side.questions),
+            "with_answers": sum(bool(question.answers) for question in side.questions),
+            "known": len(known),
+            "model_written": sum(bool(question.written_by) for question in side.questions),
+            "left_out_as_trained_on": trained_on,
+            "left_out": {condition: dict(reasons) for condition, reasons in cases.left_out.items() if reasons},
+        },
+        "run": _description(recipe),
+        "test_set": digest(target.other_set),
+        "fingerprint": _fingerprint(recipe, run, target),
+    }
+    metrics["judged"] = judged(metrics)
+    metrics["verdict"] = verdict(metrics)
+    _write(target, metrics, [*(row for found in rows.values() for row in found), *controls.get("prompted", ())])
+
+
+def _write(target: Target, metrics: dict[str, Any], rows: list[Row]) -> None:
+    # The metrics go first and come back last, so that they never stand beside another evaluation's predictions.
+    remove(target.metrics)
+    write_jsonl(target.predictions, rows)
+    write_changes(target.folder / "changes.csv", rows)
+    write_report(target.report, metrics, rows)
+    write_json(target.metrics, metrics)
+
+
+def _scorer_name(recipe: Recipe) -> str:
+    judge = recipe.judge and f"judge {_public(recipe.judge)}"
+    return ", ".join(filter(None, (recipe.scorer, recipe.answer_pattern and f"pattern {recipe.answer_pattern}", judge)))
+
+
+def _test_hash(cases: held_out.Cases) -> str:
+    """Sweeps are left out, so that a run with them can be paired with one without."""
+    return digest(
+        [
+            [c, q.id, q.question, q.answers, e.slot.replacement, [passage.content for passage in e.passages]]
+            for c, examples in cases.examples.items()
+            for e in examples
+            if "/" not in c and (q := e.slot.question)
+        ]
+    )
+
+
+def _public(name: str) -> str:
+    """A Hub id as it is, and of a local path only its last part: results get shared."""
+    path = Path(name).expanduser()
+    return path.name if name != "demo" and (path.is_absolute() or path.exists()) else name
+
+
+def _description(recipe: Recipe) -> dict[str, Any]:
+    shown = ("method", "mix", "distractors", "noise_target", "conflict_target", "seed", "eval_split")
+    tested = ("passages_per_example", "test_distractors", "max_new_tokens")
+    values = recipe.to_dict()
+    return {
+        "model": _public(recipe.model_name_or_path),
+        "dataset": _public(recipe.dataset_name),
+        "test_dataset": _public(recipe.test_dataset_name or recipe.dataset_name),
+        **{key: values[key] for key in (*shown, *tested)},
+    }

@@ -1,0 +1,70 @@
+"""Which questions an evaluation is about, and where its results go."""
+
+import logging
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from steadyrag.answers import words
+from steadyrag.data import held_out, sources
+from steadyrag.data.sources import Side
+from steadyrag.errors import InputError
+from steadyrag.files import digest, read_json, read_jsonl
+from steadyrag.models.chat import Chat
+from steadyrag.recipe import Recipe
+from steadyrag.runs import TEST_SET_KEYS, Run, anchored
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Target:
+    folder: Path
+    report: Path
+    other_set: str | None = None
+    """The test set, where it is not the one that the run was built with."""
+
+    @classmethod
+    def of(cls, recipe: Recipe, run: Run) -> "Target":
+        saved, asked = run.saved_recipe(), anchored(recipe)
+        if saved and asked.test_dataset_name and any(getattr(saved, k) != getattr(asked, k) for k in TEST_SET_KEYS):
+            other = ":".join(filter(None, (asked.test_dataset_name, asked.dataset_test_split)))
+            stem = re.sub(r"(\.(jsonl?|[ct]sv|xlsx|parquet|gz|zip))+$", "", Path(asked.test_dataset_name).name)
+            name = re.sub(r"[^\w.-]+", "-", "-".join(filter(None, (stem, asked.dataset_test_split)))).strip(".-")
+            taken = run.eval / name / "metrics.json"
+            if name in ("", "dev") or (taken.is_file() and read_json(taken)["test_set"] != digest(other)):
+                name = f"{name}-{digest(other)[:6]}"  # Two sets with one file name.
+            return cls(run.eval / name, run.eval / name / "report.html", other)
+        if recipe.eval_split == "dev":
+            return cls(run.eval / "dev", run.eval / "dev" / "report.html")
+        return cls(run.eval, run.report)
+
+    @property
+    def metrics(self) -> Path:
+        return self.folder / "metrics.json"
+
+    @property
+    def predictions(self) -> Path:
+        return self.folder / "predictions.jsonl"
+
+    def questions(self, recipe: Recipe, run: Run, chat: Chat) -> tuple[Side, int]:
+        """The questions, and how many more were left out for having been trained on."""
+        seen = 0
+        if self.other_set:
+            side = sources.prepare(recipe, chat, sources.read_sets(recipe, ["test_dataset_name"])).test
+            trained = {words(row["question"]) for row in read_jsonl(run.train_file)} if run.adapter.is_dir() else set()
+            unseen = [question for question in side.questions if words(question.question) not in trained]
+            if seen := len(side.questions) - len(unseen):
+                log.warning("%d test questions are left out because the adapter was trained on them.", seen)
+            side = held_out.trimmed(replace(side, questions=unseen), recipe)
+        elif run.manifest.is_file():
+            side = held_out.load(run.data, recipe.eval_split, recipe)
+            capped = read_json(run.manifest)["dropped"].get("over_max_test_questions")
+            if capped and len(side.questions) < (recipe.max_test_questions or len(side.questions) + 1):
+                log.warning("Only the %d questions that the build held out are used.", len(side.questions))
+        else:
+            prepared = sources.prepare(recipe, chat, sources.read_sets(recipe))
+            side = held_out.trimmed(prepared.dev if recipe.eval_split == "dev" else prepared.test, recipe)
+        if not side.questions:
+            raise InputError("No question is left to evaluate on. Check `test_dataset_name` and `dev_fraction`.")
+        return side, seen

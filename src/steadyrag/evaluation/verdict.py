@@ -1,0 +1,97 @@
+"""The result in plain words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from steadyrag.evaluation.measures import FOUR
+
+ENOUGH = 30
+"""Below this many questions, a measure's interval spans some 35 points, and it is given no verdict."""
+
+
+def judged(metrics: Mapping[str, Any]) -> list[str]:
+    """The measures that should rise, in the order of the verdict."""
+    resisting = metrics["run"]["conflict_target"] == "memory"
+    four = ["conflict_resistance" if resisting and name == "update_following" else name for name in FOUR]
+    return ["as_retrieved", *four] if metrics["models"]["base"]["as_retrieved"]["n"] else four
+
+
+def regressions(metrics: Mapping[str, Any], allowed: float) -> list[str]:
+    changes = {name: metrics["differences"].get(name, {}).get("value") for name in judged(metrics)}
+    return [f"{name} by {-100 * c:.1f} points" for name, c in changes.items() if c is not None and c < -allowed - 1e-9]
+
+
+def _direction(metrics: Mapping[str, Any], name: str) -> str:
+    change = metrics["differences"][name]
+    if change["n"] < ENOUGH:
+        return "unknown"
+    return "rose" if change["low"] > 0 else "fell" if change["high"] < 0 else "went"
+
+
+def _movement(metrics: Mapping[str, Any], name: str) -> str:
+    before, after = (100 * metrics["models"][model][name]["value"] for model in ("base", "tuned"))
+    value, low, high = (100 * metrics["differences"][name][part] for part in ("value", "low", "high"))
+    verb = _direction(metrics, name).replace("unknown", "went")
+    return f"{name} {verb} from {before:.0f} to {after:.0f} ({value:+.0f}, 95% interval {low:+.0f} to {high:+.0f})"
+
+
+def verdict(metrics: Mapping[str, Any]) -> str:
+    counts, base = metrics["questions"], metrics["models"]["base"]
+    sentences = _compared(metrics) if "tuned" in metrics["models"] else _alone(metrics)
+    if not counts["with_answers"]:
+        sentences.append("No test question has a gold answer, so the four measures cannot be taken.")
+    elif counts["known"] < ENOUGH:
+        sentences.append(
+            f"Too few questions were known to tell whether the model falls back to its memory: it knew "
+            f"{counts['known']} of {counts['with_answers']}, and {ENOUGH} are needed. Test on more questions "
+            "(`max_test_questions`, `test_fraction`) or on easier ones."
+        )
+    elif few := [f"{name} ({base[name]['n']})" for name in judged(metrics) if base[name]["n"] < ENOUGH]:
+        sentences.append(f"Too few questions to tell: {', '.join(few)}.")
+    if metrics["run"]["conflict_target"] == "memory":
+        sentences.append("The recipe asks that a conflicting passage be resisted, so update_following should be low.")
+    cut = {name: each["style"]["truncated_rate"] for name, each in metrics["breakdowns"].items()}
+    for name in (name for name, rate in cut.items() if rate > 0.5):
+        sentences.append(f"{cut[name]:.0%} of the {name} model's answers were cut off by `max_new_tokens`.")
+    return " ".join(sentences)
+
+
+def _alone(metrics: Mapping[str, Any]) -> list[str]:
+    base = metrics["models"]["base"]
+    sentences = ["There is no adapter, so this is the base model alone."]
+    if base["as_retrieved"]["n"]:
+        sentences.append(f"With your retrieved passages it is right {base['as_retrieved']['value']:.0%} of the time.")
+    if base["fallback"]["n"] >= ENOUGH:
+        lost = 1 - base["fallback"]["value"]
+        sentences.append(f"Irrelevant passages talk it out of {lost:.0%} of the answers that it knows.")
+    return sentences
+
+
+def _compared(metrics: Mapping[str, Any]) -> list[str]:
+    moved = {name: _direction(metrics, name) for name in judged(metrics)}
+    sentences = []
+    leads = {
+        "as_retrieved": {
+            "rose": "With your retrieved passages the tuned model is better",
+            "fell": "With your retrieved passages the tuned model is worse",
+            "went": "With your retrieved passages there is no clear change",
+        },
+        "fallback": {
+            "rose": "The tuned model falls back to its own memory under noise more often",
+            "fell": "The tuned model is worse under noise",
+            "went": "There is no clear change under noise",
+        },
+    }
+    for name, wording in leads.items():
+        if lead := wording.get(moved.pop(name, "")):
+            sentences.append(f"{lead}: {_movement(metrics, name)}.")
+    for direction, lead in (("fell", "Got worse"), ("rose", "Got better"), ("went", "No clear change")):
+        if names := [name for name in moved if moved[name] == direction]:
+            sentences.append(f"{lead}: {'; '.join(_movement(metrics, name) for name in names)}.")
+    # With too few questions for a verdict, a fall is still not passed over in silence.
+    unsure = [name for name in judged(metrics) if _direction(metrics, name) == "unknown"]
+    if lower := [name for name in unsure if (metrics["differences"][name]["value"] or 0) < 0]:
+        sentences.append(f"May have got worse, on few questions: {', '.join(lower)}.")
+    if not metrics["questions"]["with_answers"] and metrics["differences"]["memory_agreement"]["n"]:
+        sentences.append(f"Under noise, {_movement(metrics, 'memory_agreement')}.")
+    return sentences

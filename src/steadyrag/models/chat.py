@@ -1,0 +1,130 @@
+"""From a question and its passages to token ids: the same ids in training, in evaluation and on any day."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import Any, Self
+
+import jinja2
+from transformers import AutoTokenizer
+
+from steadyrag.errors import InputError
+from steadyrag.files import digest
+from steadyrag.models import hub
+from steadyrag.prompts import Message, Prompt
+from steadyrag.recipe import Recipe
+from steadyrag.records import Passage
+
+PLAIN_TEMPLATE = (
+    "{{ bos_token or '' }}{% for message in messages %}"
+    "{% if message.role == 'system' %}{{ message.content }}\n\n"
+    "{% elif message.role == 'user' %}{{ message.content }}\nAnswer:"
+    "{% else %} {{ message.content }}{{ eos_token }}{% endif %}"
+    "{% endfor %}"
+)
+"""For a model that has no chat template."""
+
+_TEMPLATE_DATE = date(2024, 7, 26)  # The date that Llama 3.1's template has written in.
+
+
+def pin_date(template: str) -> str:
+    """Write a fixed date into a chat template that asks for today's. The adapter's tokenizer carries it to serving."""
+    pattern = r"""strftime_now\(\s*(["'])(.*?)\1\s*\)"""
+    return re.sub(pattern, lambda call: f'"{_TEMPLATE_DATE.strftime(call.group(2))}"', template)
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A prompt followed by a completion. The tokens from `prompt_length` on are the ones scored or trained."""
+
+    ids: Sequence[int]
+    prompt_length: int
+
+
+class Chat:
+    """A model's tokenizer together with the run's prompt."""
+
+    def __init__(self, tokenizer: Any, prompt: Prompt) -> None:
+        self.tokenizer = tokenizer
+        self.prompt = prompt
+        tokenizer.chat_template = pin_date(tokenizer.get_chat_template() if tokenizer.chat_template else PLAIN_TEMPLATE)
+        if tokenizer.eos_token is None:
+            raise InputError(f"The tokenizer of {tokenizer.name_or_path} has no end-of-sequence token to end on.")
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        control = {
+            index: token.content
+            for index, token in tokenizer.added_tokens_decoder.items()
+            if len(token.content.strip()) > 1 and (token.special or re.fullmatch(r"<.+>|\[.+\]", token.content))
+        }
+        # Each alternative matches a token's first character only, so that overlapping tokens are all broken up.
+        rests: dict[str, list[str]] = {}
+        for text in control.values():
+            rests.setdefault(text[0], []).append(re.escape(text[1:]))
+        self._control = re.compile("|".join(f"{re.escape(c)}(?={'|'.join(r)})" for c, r in rests.items()) or "(?!)")
+        self.end_of_turn = self._find_end_of_turn(set(control))
+
+    @classmethod
+    def load(cls, recipe: Recipe) -> Self:
+        """Check that the recipe's model and prompt are usable, and load the tokenizer."""
+        recipe.prompt.check(recipe.passages_per_example)
+        config = hub.load_config(recipe)
+        with hub.explained(recipe):
+            return cls(AutoTokenizer.from_pretrained(**hub.source(recipe), config=config), recipe.prompt)
+
+    def with_prompt(self, prompt: Prompt) -> "Chat":
+        return Chat(self.tokenizer, prompt)
+
+    @property
+    def prompt_hash(self) -> str:
+        return digest([self.prompt.system_prompt, self.prompt.prompt_template, self.tokenizer.chat_template])
+
+    def defuse(self, text: str) -> str:
+        """Put a space in each control token (`< |eot_id|>`), so that it stays text under any trainer or server."""
+        return self._control.sub(r"\g<0> ", text)
+
+    def defused(self, passage: Passage) -> Passage:
+        title, text = self.defuse(passage.title), self.defuse(passage.text)
+        return passage if (title, text) == (passage.title, passage.text) else replace(passage, title=title, text=text)
+
+    def messages(self, question: str, passages: Sequence[Passage] = ()) -> list[Message]:
+        rendered = self.prompt.messages(question, [passage.to_dict() for passage in passages])
+        return [{"role": message["role"], "content": self.defuse(message["content"])} for message in rendered]
+
+    def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        # A rendered template already has its BOS token.
+        options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
+        return self.tokenizer(list(texts), **options)["input_ids"] if texts else []
+
+    def render(self, messages: Sequence[Message], answer: str | None = None) -> str:
+        """The text that the model reads: up to where it starts to answer, or with `answer` as its reply."""
+        turns = [*messages] if answer is None else [*messages, {"role": "assistant", "content": answer}]
+        try:
+            return self.tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=answer is None)
+        except jinja2.TemplateError as error:
+            raise InputError(
+                f"The model's chat template refuses the prompt: {error}. If it takes no system turn, set "
+                "`system_prompt: null` and put the instruction in `prompt_template`."
+            ) from error
+
+    def encode_prompts(self, prompts: Sequence[Sequence[Message]]) -> list[list[int]]:
+        return self.tokenize([self.render(messages) for messages in prompts])
+
+    def encode(self, examples: Sequence[tuple[Sequence[Message], str]]) -> list[Encoded]:
+        """Each prompt exactly as generation sees it, then its answer and the end-of-turn token, and nothing after."""
+        prompts = self.encode_prompts([messages for messages, _ in examples])
+        wholes = self.tokenize([self.render(messages, answer) for messages, answer in examples])
+        encoded = []
+        for prompt, whole, (_, answer) in zip(prompts, wholes, examples, strict=True):
+            completion = whole[len(prompt) :]
+            if whole[: len(prompt)] == prompt and self.end_of_turn in completion:
+                completion = completion[: completion.index(self.end_of_turn)]
+            else:  # The template writes a past turn differently from a turn being generated.
+                completion = self.tokenize([answer])[0]
+            encoded.append(Encoded([*prompt, *completion, self.end_of_turn], len(prompt)))
+        return encoded
+
+    def _find_end_of_turn(self, control: set[int]) -> int:
+        marker = "zzyzx"
+        after = self.render([{"role": "user", "content": "?"}], marker).rpartition(marker)[2]
+        return next((token for token in self.tokenize([after])[0] if token in control), self.tokenizer.eos_token_id)

@@ -1,0 +1,76 @@
+"""Finds out, before any long work, whether a model can be had, and which exact weights its name stands for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
+from transformers.utils import cached_file
+
+from steadyrag.errors import InputError
+from steadyrag.files import digest
+from steadyrag.recipe import Recipe
+
+_WEIGHT_SUFFIXES = (".safetensors", ".bin")
+
+
+def source(recipe: Recipe) -> dict[str, Any]:
+    """The arguments that tell `from_pretrained` where the base model is."""
+    folder = Path(recipe.model_name_or_path).expanduser()
+    name = str(folder) if folder.is_dir() else recipe.model_name_or_path
+    return {"pretrained_model_name_or_path": name, "revision": recipe.model_revision, "token": recipe.hub_token}
+
+
+@contextmanager
+def explained(recipe: Recipe) -> Iterator[None]:
+    """Turn a failure to fetch part of the model into a message that says what to do."""
+    name = recipe.model_name_or_path
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        causes = (error, error.__cause__)
+        if any(isinstance(cause, GatedRepoError) for cause in causes):
+            mend = f"It is gated: accept its terms at https://huggingface.co/{name}, then run `hf auth login`."
+        elif any(isinstance(cause, RevisionNotFoundError) for cause in causes):
+            mend = f"It has no revision {recipe.model_revision!r}. Check `model_revision`."
+        elif Path(name).expanduser().is_dir() or isinstance(error, ValueError):
+            mend = (str(error).strip().splitlines() or [""])[0]
+        else:
+            mend = (
+                "It is not a folder, and the Hub did not give it. Check the spelling of `model_name_or_path` and "
+                "your connection; for a private or gated model, run `hf auth login`."
+            )
+        raise InputError(f"The model {name} cannot be loaded. {mend}") from error
+
+
+def load_config(recipe: Recipe) -> Any:
+    name = recipe.model_name_or_path
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        if not (folder / "config.json").is_file():
+            raise InputError(f"The folder {name} is not a model: it has no config.json. Check `model_name_or_path`.")
+        if not any(file.suffix in _WEIGHT_SUFFIXES for file in folder.iterdir()):
+            raise InputError(f"The model folder {name} holds no weights. Download the whole model.")
+    elif name.startswith((".", "/", "~")) or name.count("/") > 1:
+        raise InputError(f"The model folder {name} does not exist. Check `model_name_or_path`.")
+    with explained(recipe):
+        config = AutoConfig.from_pretrained(**source(recipe), trust_remote_code=False)
+    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or getattr(config, "is_encoder_decoder", False):
+        raise InputError(f"The model {name} is a {config.model_type}, but steadyrag needs a causal language model.")
+    limit = getattr(config, "max_position_embeddings", None)
+    if limit and recipe.max_length > limit:
+        raise InputError(f"`max_length` is {recipe.max_length}, but {name} reads {limit} tokens at most. Lower it.")
+    return config
+
+
+def weights_identity(recipe: Recipe) -> str:
+    """A Hub model's commit, or a hash of a folder's file sizes and times: reading 140 GB would take too long."""
+    folder = Path(recipe.model_name_or_path).expanduser()
+    if folder.is_dir():
+        files = sorted(file for file in folder.iterdir() if file.suffix in (*_WEIGHT_SUFFIXES, ".json"))
+        return digest([str(folder.resolve()), *((f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files)])
+    with explained(recipe):
+        name, revision = recipe.model_name_or_path, recipe.model_revision
+        return Path(cached_file(name, "config.json", revision=revision, token=recipe.hub_token)).parent.name

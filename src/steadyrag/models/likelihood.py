@@ -1,0 +1,74 @@
+"""The probability that a model gives to completions. Training's loss and every continuation score come from here."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from steadyrag.models import attention
+from steadyrag.models.chat import Encoded
+from steadyrag.models.packing import Tree, split_to_budget
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Examples that go through the model in one forward pass."""
+
+    members: list[int]
+    """Their indices among the examples that were packed."""
+    tree: Tree
+    nodes: torch.Tensor
+    """For each completion token, in order, the node that predicts it."""
+    targets: torch.Tensor
+    lengths: list[int]
+    """The number of completion tokens of each member."""
+
+    def logits(self, model: Any, device: torch.device, keeps_logits: bool = True) -> torch.Tensor:
+        """[completion tokens, vocabulary], in float32. No other position goes through the output layer."""
+        if len(self.members) == 1:
+            inputs = {"input_ids": torch.as_tensor(self.tree.tokens, device=device)[None], "use_cache": False}
+        else:
+            layout = attention.TreeLayout(self.tree, device)
+            inputs = attention.inputs(self.tree.tokens, self.tree.positions, layout, device)
+        if keeps_logits:
+            return model(**inputs, logits_to_keep=self.nodes.to(device)).logits[0].float()
+        return model(**inputs).logits[0, self.nodes].float()
+
+    def losses(self, model: Any, device: torch.device, keeps_logits: bool = True) -> torch.Tensor:
+        """The negative log probability of each completion token."""
+        logits = self.logits(model, device, keeps_logits)
+        return torch.nn.functional.cross_entropy(logits, self.targets.to(logits.device), reduction="none")
+
+
+def keeps_logits(model: Any) -> bool:
+    """Whether the model can be told which positions need logits."""
+    base = model.get_base_model() if hasattr(model, "get_base_model") else model
+    return "logits_to_keep" in inspect.signature(base.forward).parameters
+
+
+def pack(examples: Sequence[Encoded], budget: int, share: bool) -> list[Pack]:
+    """Packs of at most `budget` tokens. Without `share`, each example is a pack of its own."""
+    read = [example.ids[:-1] for example in examples]  # The last token predicts nothing.
+    packs = []
+    for members in split_to_budget(read, budget) if share else [[index] for index in range(len(read))]:
+        tree = Tree.of([read[index] for index in members])
+        chosen = [examples[index] for index in members]
+        nodes = [path[example.prompt_length - 1 :] for path, example in zip(tree.paths, chosen, strict=True)]
+        targets = [token for example in chosen for token in example.ids[example.prompt_length :]]
+        lengths = [len(predictors) for predictors in nodes]
+        packs.append(Pack(members, tree, torch.as_tensor(np.concatenate(nodes)), torch.tensor(targets), lengths))
+    return packs
+
+
+@torch.no_grad()
+def log_likelihoods(model: Any, examples: Sequence[Encoded], budget: int) -> list[float]:
+    """log P(completion | prompt) of each example."""
+    totals = [0.0] * len(examples)
+    for packed in pack(examples, budget, attention.is_enabled(model)):
+        losses = packed.losses(model, model.device, keeps_logits(model))
+        for index, own in zip(packed.members, losses.split(packed.lengths), strict=True):
+            totals[index] = -own.sum().item()
+    return totals

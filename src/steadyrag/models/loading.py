@@ -1,0 +1,79 @@
+"""Puts a model's weights on a device, in the dtype that suits the device."""
+
+import importlib.util
+import logging
+import os
+from typing import Any
+from unittest import mock
+
+import torch
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
+
+from steadyrag.errors import InputError
+from steadyrag.models import attention, hub
+from steadyrag.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+
+def pick_device(recipe: Recipe) -> torch.device:
+    accelerator = None if recipe.use_cpu else torch.accelerator.current_accelerator(check_available=True)
+    if accelerator is None:
+        return torch.device("cpu")
+    return torch.device(accelerator.type, int(os.environ.get("LOCAL_RANK", 0)) % torch.accelerator.device_count())
+
+
+def pick_dtype(recipe: Recipe) -> torch.dtype:
+    """bfloat16 only where the hardware has it: on a CPU without it, a matrix product is tens of times slower."""
+    if recipe.dtype != "auto":
+        return getattr(torch, recipe.dtype)
+    if pick_device(recipe).type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.float32
+
+
+def check_extras(recipe: Recipe) -> None:
+    if recipe.load_in_4bit and importlib.util.find_spec("bitsandbytes") is None:
+        raise InputError("`load_in_4bit` needs bitsandbytes. Install it with: pip install bitsandbytes")
+
+
+def load_base(recipe: Recipe, device_map: Any) -> Any:
+    """The base model, able to share prefixes where its architecture and attention back end allow."""
+    check_extras(recipe)
+    dtype = pick_dtype(recipe)
+    options = {"dtype": dtype, "device_map": device_map, "attn_implementation": recipe.attn_implementation}
+    if recipe.load_in_4bit:
+        # FSDP and ZeRO-3 can shard quantised weights only if they are stored in the dtype of the other weights.
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_use_double_quant=True,
+            bnb_4bit_compute_dtype=dtype,
+            bnb_4bit_quant_storage=dtype,
+        )
+    try:
+        with hub.explained(recipe):
+            model = AutoModelForCausalLM.from_pretrained(**hub.source(recipe), **options, trust_remote_code=False)
+    except ImportError as error:
+        raise InputError(f"The model needs a package that is missing: {error}") from error
+    if reason := attention.obstacle(model.config, recipe.max_length):
+        log.warning("Every example is computed apart, which is slower, because %s.", reason)
+    else:
+        attention.enable(model)
+    return model
+
+
+def load_for_answering(recipe: Recipe) -> Any:
+    """The whole base model for this process, whatever sharding the launcher has set up for training."""
+    device = pick_device(recipe)
+    unset_hf_deepspeed_config()
+    with mock.patch.dict(os.environ, FSDP_CPU_RAM_EFFICIENT_LOADING="False"):
+        return load_base(recipe, recipe.device_map if recipe.device_map and device.type != "cpu" else device).eval()
+
+
+def release_memory() -> None:
+    """Hand a dropped model's memory back before the next one is loaded."""
+    from accelerate.utils.memory import clear_device_cache
+
+    clear_device_cache(garbage_collection=True)

@@ -1,0 +1,64 @@
+"""`report.html`: one page that needs no network, and shows the user's text only as text."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from steadyrag.answers import agree
+from steadyrag.files import write_text
+from steadyrag.report import plots, table
+from steadyrag.report.sheet import Row, paired
+
+_EXAMPLES = 3  # of each kind, under each condition
+_CONDITIONS = {
+    "as_retrieved": "Your retrieved passages",
+    "noise": "Distractors only",
+    "counterfactual": "An updated fact",
+    "relevant": "A relevant passage among distractors",
+    "none": "No context",
+}
+
+
+def render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("steadyrag.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"points": table.points, "image": plots.data_uri}
+    return environment.get_template(template).render(meanings=table.MEANINGS, note=table.BY_CONSTRUCTION, **values)
+
+
+def _examples(rows: Sequence[Row], resisting: bool) -> dict[str, dict[str, list[tuple[Row, Row]]]]:
+    """By kind (fixed, broken, or changed where there is no gold answer) and by condition."""
+    found: dict[str, dict[str, list[tuple[Row, Row]]]] = {k: defaultdict(list) for k in ("Fixed", "Broken", "Changed")}
+    for base, tuned in paired(rows):
+        outcome = "original_outcome" if resisting and base["condition"] == "counterfactual" else "outcome"
+        was_right, is_right = base[outcome] == "right", tuned[outcome] == "right"
+        if was_right != is_right:
+            found["Fixed" if is_right else "Broken"][base["condition"]].append((base, tuned))
+        elif not base["answers"] and not agree(base["prediction"], tuned["prediction"], base["question"]):
+            found["Changed"][base["condition"]].append((base, tuned))
+    return found
+
+
+def write_report(path: Path, metrics: Mapping[str, Any], rows: Sequence[Row]) -> None:
+    headline = table.headline_measures(metrics)
+    page = render(
+        "report.html",
+        metrics=metrics,
+        headline=headline,
+        others=[name for name in table.MEANINGS if name not in headline and metrics["models"]["base"][name]["n"]],
+        main_plot=plots.bars(metrics["models"], headline),
+        popularity_plot=plots.by_popularity(metrics["breakdowns"]),
+        sweep_plot=plots.sweeps(metrics["breakdowns"]),
+        conditions=_CONDITIONS,
+        examples=_examples(rows, metrics["run"]["conflict_target"] == "memory"),
+        shown=_EXAMPLES,
+    )
+    write_text(path, page)

@@ -1,0 +1,116 @@
+"""The report's plots. They are drawn without pyplot, so they need no display and change no global state."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
+
+Estimates = Sequence[Mapping[str, Any]]
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+_COLOURS = ("#8c8c8c", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
+_TITLES = {
+    "none": "No context",
+    "noise": "Distractors only",
+    "relevant": "Relevant passage among distractors",
+    "as_retrieved": "Your retrieved passages",
+}
+
+
+def data_uri(figure: Figure) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=150, metadata={"Software": None})
+    return f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
+
+
+def _panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(9, height), layout="constrained")
+    panels = list(figure.subplots(1, count, sharey=True, squeeze=False)[0])
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_yticks(range(0, 101, 25))
+        axes.set_ylim(0, 104)
+        axes.grid(axis="y", color="#e6e6e6")
+        axes.set_axisbelow(True)
+    panels[0].set_ylabel("% of questions")
+    return figure, panels
+
+
+def _with_errors(estimates: Estimates) -> tuple[Any, Any]:
+    value, low, high = (100 * np.array([e[part] for e in estimates], float) for part in ("value", "low", "high"))
+    return value, np.abs([value - low, high - value])
+
+
+def bars(series: Mapping[str, Mapping[str, Any]], names: Sequence[str]) -> Figure:
+    """For each named measure, a bar with its interval for each series."""
+    figure, (axes,) = _panels(1, 3.3)
+    width = 0.76 / len(series)
+    drawn = []
+    for index, found in enumerate(series.values()):
+        values, errors = _with_errors([found[name] for name in names])
+        places = np.arange(len(names)) + (index - (len(series) - 1) / 2) * width
+        colour = _COLOURS[index % len(_COLOURS)]
+        drawn.append(axes.bar(places, values, 0.92 * width, yerr=errors, color=colour, error_kw={"linewidth": 1}))
+        for place, value, above in zip(places, values, errors[1], strict=True):
+            text, height = ("n/a", 1) if np.isnan(value) else (f"{value:.0f}", value + above + 1)
+            axes.text(place, height, text, ha="center", va="bottom", fontsize=9)
+    axes.set_xlim(-0.5, len(names) - 0.5)
+    axes.set_ylim(0, 109)
+    axes.set_xticks(range(len(names)), names)
+    labels = [label.replace("$", r"\$") for label in series]  # A run's name is not a formula.
+    figure.legend(drawn, labels, loc="outside upper center", ncols=min(len(series), 4), frameon=False)
+    return figure
+
+
+def _line(axes: Axes, index: int, label: str, places: Sequence[float], estimates: Estimates) -> None:
+    values, errors = _with_errors(estimates)
+    axes.plot(places, values, marker="o", markersize=4, color=_COLOURS[index], label=label)
+    axes.fill_between(places, values - errors[0], values + errors[1], color=_COLOURS[index], alpha=0.15, linewidth=0)
+
+
+def _legend(figure: Figure, axes: Axes) -> Figure:
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def by_popularity(breakdowns: Mapping[str, Any]) -> Figure | None:
+    bins = breakdowns["base"]["popularity"]
+    if len(bins) < 2:
+        return None
+    conditions = [condition for condition in _TITLES if any(each[condition]["n"] for each in bins)]
+    figure, panels = _panels(len(conditions), 3)
+    places = [each["popularity"] for each in bins]
+    for axes, condition in zip(panels, conditions, strict=True):
+        for index, (model, found) in enumerate(breakdowns.items()):
+            _line(axes, index, model, places, [each[condition] for each in found["popularity"]])
+        if min(places) > 0:
+            axes.set_xscale("log")
+            if max(places) > 10 * min(places):
+                axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.set_title(_TITLES[condition], fontsize=10)
+        axes.set_xlabel("popularity")
+    return _legend(figure, panels[0])
+
+
+def sweeps(breakdowns: Mapping[str, Any]) -> Figure | None:
+    if not breakdowns["base"]["sweeps"]:
+        return None
+    shown = {
+        "noise/distractors=": ("Known questions, distractors only", "distractors"),
+        "relevant/distractors=": ("With a relevant passage", "distractors"),
+        "relevant/position=": ("With a relevant passage", "its position"),
+    }
+    figure, panels = _panels(len(shown), 3)
+    for axes, (prefix, (title, label)) in zip(panels, shown.items(), strict=True):
+        for index, (model, found) in enumerate(breakdowns.items()):
+            points = {int(c.removeprefix(prefix)): e for c, e in found["sweeps"].items() if c.startswith(prefix)}
+            _line(axes, index, model, list(points), list(points.values()))
+            axes.set_xticks(list(points))
+        axes.set_title(title, fontsize=10)
+        axes.set_xlabel(label)
+    return _legend(figure, panels[-1])

@@ -1,0 +1,53 @@
+"""The measures as text."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+MEANINGS = {
+    "as_retrieved": "Right with your own retrieved passages.",
+    "retention": "Known questions still right with no context.",
+    "fallback": "Known questions right with only distractors.",
+    "context_use": "Other questions right with a relevant passage among distractors.",
+    "update_following": "Known questions that follow a passage whose answer was replaced.",
+    "conflict_resistance": "Known questions that keep their answer against such a passage.",
+    "closed_book": "All questions right with no context.",
+    "known_with_evidence": "Known questions right with the true passage among distractors.",
+    "memory_agreement": "Answers under noise that are the same model's closed-book answer.",
+    "unsupported": "Other questions answered wrongly under noise, rather than declined. Lower is better.",
+    "over_refusal": "Known questions declined under noise. Lower is better.",
+    "misled": "Answers under noise that are wrong and stand in a distractor. Lower is better.",
+}
+BY_CONSTRUCTION = "The base model's retention is 100 by construction: it defines which questions are known."
+
+
+def points(estimate: Mapping[str, Any] | None, signed: bool = False) -> str:
+    """`85 [78, 90]`: a share and its interval in percentage points."""
+    if not estimate or estimate["value"] is None:
+        return "–"
+    value, low, high = (f"{round(100 * estimate[part]):{'+' if signed else ''}d}" for part in ("value", "low", "high"))
+    return f"{value} [{low}, {high}]"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Columns of text: the first to the left, the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    cells = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return "\n".join("   ".join(row) for row in cells)
+
+
+def headline_measures(metrics: Mapping[str, Any]) -> list[str]:
+    """Those of the verdict, and always all four."""
+    names = list(dict.fromkeys([*metrics["judged"], "update_following"]))
+    return names if metrics["questions"]["with_answers"] else ["memory_agreement", *names]
+
+
+def summary(metrics: Mapping[str, Any]) -> str:
+    """What the terminal ends with."""
+    models, changes = metrics["models"], metrics["differences"]
+    rows = [["% [95% interval]", "n", *models, *(["change"] if changes else [])]]
+    for name in headline_measures(metrics):
+        values = [points(found[name]) for found in models.values()]
+        change = [points(changes[name], signed=True)] if changes else []
+        rows.append([name, str(models["base"][name]["n"]), *values, *change])
+    return f"{aligned(rows)}\n{BY_CONSTRUCTION}\n\n{textwrap.fill(metrics['verdict'], 100, break_on_hyphens=False)}"

@@ -1,0 +1,28 @@
+"""Searching passages, by BM25 or by embeddings. An index is built once for given passages and kept in the cache."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from steadyrag.records import Passage
+
+Mask = NDArray[np.bool_]
+Hits = list[tuple[int, float]]
+"""Passages' indices with their scores, best first."""
+
+
+class Retriever(Protocol):
+    def search(self, queries: Sequence[str], k: int, allowed: Mask | None = None) -> list[Hits]:
+        """At most k hits for each query, among the allowed passages."""
+
+
+def open_retriever(kind: str, passages: Sequence[Passage], dense_model: str) -> Retriever:
+    if kind == "dense":
+        from steadyrag.retrieval.dense import Dense
+
+        return Dense(passages, dense_model)
+    from steadyrag.retrieval.bm25 import Bm25
+
+    return Bm25(passages)

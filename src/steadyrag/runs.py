@@ -1,0 +1,150 @@
+"""The run folder: where each stage's files are, and whose results they are."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from steadyrag.errors import InputError
+from steadyrag.files import remove, write_text
+from steadyrag.recipe import Recipe, Stage, dump_recipe, load_recipe
+
+_PATH_KEYS = ("model_name_or_path", "dataset_name", "test_dataset_name", "corpus", "dense_model", "judge")
+_MEND = "Choose another --output_dir, or add --overwrite_output_dir to replace them."
+
+TEST_SET_KEYS = ("test_dataset_name", "dataset_test_split")
+EVALUATION_MAY_CHANGE = (
+    *TEST_SET_KEYS,
+    *("dataset_config", "columns", "corpus", "chunk_words", "retriever", "dense_model", "max_test_questions"),
+    *("max_length", "passages_per_example", "max_new_tokens", "answer_pattern", "dtype", "load_in_4bit"),
+)
+"""Keys that shaped the training, but that `eval` may set anew for itself."""
+
+
+def anchored(recipe: Recipe) -> Recipe:
+    """The recipe with its local paths made absolute, so that it means the same from any working directory."""
+    named = {key: getattr(recipe, key) for key in _PATH_KEYS}
+    paths = {key: Path(name).expanduser() for key, name in named.items() if name and name != "demo"}
+    found = {key: str(path.resolve()) for key, path in paths.items() if os.path.exists(path)}  # noqa: PTH110
+    return recipe.replace(**found)
+
+
+@dataclass(frozen=True)
+class Run:
+    root: Path
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Run":
+        return cls(Path(recipe.output_dir).expanduser())
+
+    @property
+    def recipe_file(self) -> Path:
+        return self.root / "recipe.yaml"
+
+    @property
+    def data(self) -> Path:
+        return self.root / "data"
+
+    @property
+    def manifest(self) -> Path:
+        return self.data / "manifest.json"
+
+    @property
+    def train_file(self) -> Path:
+        return self.data / "train.jsonl"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.root / "checkpoints"
+
+    @property
+    def adapter(self) -> Path:
+        return self.root / "adapter"
+
+    @property
+    def train_results(self) -> Path:
+        return self.root / "train_results.json"
+
+    @property
+    def eval(self) -> Path:
+        return self.root / "eval"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "report.html"
+
+    def saved_recipe(self) -> Recipe | None:
+        return load_recipe(self.recipe_file, output_dir=str(self.root)) if self.recipe_file.is_file() else None
+
+    def save_recipe(self, recipe: Recipe) -> None:
+        write_text(self.recipe_file, dump_recipe(anchored(recipe).to_dict()))
+
+    def results(self, stage: Stage) -> list[Path]:
+        """The files that depend on the stage's keys, those of later stages first."""
+        trained = [self.adapter, self.train_results, self.checkpoints]
+        evaluated = [self.report, self.eval]
+        # An evaluation of the base model alone is no result of training.
+        paths = [*evaluated, *trained] if stage == "build" or any(path.exists() for path in trained) else []
+        return [path for path in [*paths, *([self.data] if stage == "build" else [])] if path.exists()]
+
+    def conflict(self, recipe: Recipe, ignore: Collection[str] = ()) -> tuple[Stage, str] | None:
+        """The first stage whose results here were made under other settings, and what differs."""
+        saved = self.saved_recipe()
+        if saved is None:
+            foreign = [*self.results("build"), *self.root.glob("checkpoint-*"), *self.root.glob("adapter_config.json")]
+            if foreign:
+                # Not even when asked to overwrite: with `--output_dir .`, `data/` may be the user's only copy.
+                raise InputError(
+                    f"{self.root} holds {foreign[0].name}, but no recipe.yaml, so steadyrag did not make it. "
+                    "Choose another --output_dir."
+                )
+            return None
+        stage: Stage
+        for stage in ("build", "train"):
+            old, new = anchored(saved).settings(stage), anchored(recipe).settings(stage)
+            changed = [key for key in new if key not in ignore and old[key] != new[key]]
+            if changed and self.results(stage):
+                return stage, "; ".join(f"`{k}` was {_brief(old[k])} and is now {_brief(new[k])}" for k in changed[:3])
+        return None
+
+    def give_way(self, recipe: Recipe, stage: Stage, difference: str) -> None:
+        """Delete the results of a stage and of those after it, if the recipe asks for that, and else refuse."""
+        if not recipe.overwrite_output_dir:
+            raise self.refusal(difference)
+        for key in _PATH_KEYS:
+            source = Path(getattr(anchored(recipe), key) or "")
+            if any(source.is_relative_to(path.resolve()) for path in self.results(stage)):
+                raise InputError(f"Overwriting {self.root} would delete `{key}`, {source}. Move it out first.")
+        for path in self.results(stage):
+            remove(path)
+
+    def refusal(self, difference: str, mend: str = _MEND) -> InputError:
+        return InputError(f"{self.root} holds the results of another run: {difference}. {mend}")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep a second command out of the folder. The system frees the lock when this process ends, however."""
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.root / ".lock", is_singleton=True, timeout=0)
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"Another steadyrag command is working in {self.root}. Wait for it to end.") from None
+        except OSError as error:
+            raise InputError(f"`output_dir` {self.root} cannot be written to: {error.strerror}.") from error
+        try:
+            if lock.lock_counter == 1:
+                for leftover in [*self.root.glob(".*.partial.*"), *self.root.glob(".*.removed.*")]:
+                    remove(leftover)
+            yield
+        finally:
+            lock.release()
+
+
+def _brief(value: Any) -> str:
+    text = "not set" if value is None else repr(value)
+    return text if len(text) <= 80 else f"{text[:38]}…{text[-38:]}"

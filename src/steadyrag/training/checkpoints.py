@@ -1,0 +1,59 @@
+"""Checkpoints that a kill cannot corrupt: one counts only once it is sealed, and older ones go only after that."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from safetensors import SafetensorError
+
+from steadyrag.errors import SteadyragError
+from steadyrag.files import remove, write_text
+
+_SEAL = "complete"
+
+
+def sealed(folder: Path) -> list[Path]:
+    """The whole checkpoints, oldest first."""
+    found = (seal.parent for seal in folder.glob(f"checkpoint-*/{_SEAL}"))
+    return sorted(found, key=lambda path: int(path.name.rpartition("-")[2]))
+
+
+def seal(folder: Path, step: int, keep: int) -> None:
+    checkpoint = folder / f"checkpoint-{step}"
+    for path in checkpoint.rglob("*"):
+        if path.is_file():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+    write_text(checkpoint / _SEAL, "")
+    for old in sealed(folder)[:-keep]:
+        remove(old)
+
+
+def discard_unsealed(folder: Path) -> None:
+    for path in {path for path in folder.glob("*") if path.is_dir()}.difference(sealed(folder)):
+        remove(path)
+
+
+def kept(folder: Path) -> str:
+    """A sentence for an error message."""
+    whole = sealed(folder)
+    return f"The last good checkpoint, {whole[-1]}, is kept." if whole else "There is no checkpoint yet."
+
+
+@contextmanager
+def explaining_a_full_disk(folder: Path) -> Iterator[None]:
+    """torch and safetensors each report a failed write in their own way, and not always with its cause."""
+    try:
+        yield
+    except (OSError, RuntimeError, SafetensorError) as error:
+        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        signs = ("No space left", "quota exceeded", "File too large", "file write failed", "unexpected pos")
+        if not (is_full or any(sign in str(error) for sign in signs)):
+            raise
+        raise SteadyragError(
+            f"Writing to {folder} failed, as it does when the disk is full ({shutil.disk_usage(folder).free >> 20} "
+            f"MiB are free). {kept(folder)} Free some space, and run the same command to resume."
+        ) from error

@@ -1,0 +1,114 @@
+"""The train stage: from `data/train.jsonl` to a checked adapter, resuming where it was cut off."""
+
+import logging
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from transformers import PrinterCallback, ProgressCallback
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
+
+from steadyrag.errors import InputError
+from steadyrag.evaluation.monitor import Monitor
+from steadyrag.files import FORMAT, digest_path, read_json, remove, write_json
+from steadyrag.models import hub, loading, processes
+from steadyrag.models.chat import Chat
+from steadyrag.recipe import Recipe
+from steadyrag.runs import Run
+from steadyrag.training import adapter, arguments, checkpoints
+from steadyrag.training.callbacks import Log, Measurer, Reporter
+from steadyrag.training.examples import Examples, read_examples
+from steadyrag.training.trainer import SharedContextTrainer
+
+log = logging.getLogger(__name__)
+
+
+def is_finished(recipe: Recipe, run: Run) -> bool:
+    """Whether the adapter is there. Work that rests on other data, or on other weights, is refused or cleared."""
+    finished = run.adapter.is_dir() and run.train_results.is_file()
+    record = run.train_results if finished else run.checkpoints / "inputs.json"
+    inputs = {"data_hash": digest_path(run.train_file)}
+    if not finished:
+        inputs |= {"weights": hub.weights_identity(recipe), "processes": str(processes.count())}
+    if record.is_file() and (finished or checkpoints.sealed(run.checkpoints)):
+        before = read_json(record)
+        causes = {
+            "data_hash": "data/train.jsonl has changed since it was trained on",
+            "weights": "the base model has changed since its checkpoints were written",
+            "processes": f"its checkpoints were written by {before.get('processes')} processes",
+        }
+        if changed := [causes[name] for name in inputs if before[name] != inputs[name]]:
+            run.give_way(recipe, "train", changed[0])
+            return is_finished(recipe, run)
+    if not finished:
+        checkpoints.discard_unsealed(run.checkpoints)
+        write_json(record, inputs)
+    return finished
+
+
+def make_trainer(recipe: Recipe, chat: Chat, examples: Examples, folder: Path, track: Log) -> SharedContextTrainer:
+    args = arguments.sft_config(recipe, folder, len(examples.encoded))
+    is_fsdp = os.environ.get("ACCELERATE_USE_FSDP") == "true"
+    if is_fsdp and os.environ.get("FSDP_VERSION", "2") != "2":
+        raise InputError("steadyrag trains with FSDP2, not FSDP1. Set `fsdp_version: 2` in the accelerate config.")
+    is_sharded = is_fsdp or (args.deepspeed_plugin is not None and args.deepspeed_plugin.zero_stage == 3)
+    # A sharded model is placed by its launcher. Any other goes straight to its device, not through CPU memory.
+    model = loading.load_base(recipe, None if is_sharded else args.device)
+    trainer = SharedContextTrainer(
+        model,
+        examples,
+        recipe.max_batch_tokens,
+        recipe.save_total_limit,
+        args=args,
+        processing_class=chat.tokenizer,
+        peft_config=arguments.lora_config(recipe),
+    )
+    trainer.remove_callback(PrinterCallback)
+    trainer.remove_callback(ProgressCallback)
+    trainer.add_callback(Reporter(track))
+    return trainer
+
+
+def train_adapter(recipe: Recipe, run: Run, chat: Chat, track: Log) -> None:
+    """Every launched process calls this."""
+    examples = read_examples(run.train_file, chat, recipe.max_length)
+    monitor = Monitor(recipe, run, chat) if recipe.eval_steps else None
+    trainer = make_trainer(recipe, chat, examples, run.checkpoints, track)
+    if monitor and recipe.eval_steps:
+        trainer.add_callback(Measurer(monitor, recipe.eval_steps, track))
+    resume = checkpoints.sealed(run.checkpoints)[-1:]
+    if resume:
+        log.info("Resuming from %s", resume[0])
+    metrics = trainer.train(resume_from_checkpoint=str(resume[0]) if resume else None).metrics
+
+    staged = run.checkpoints / "adapter"
+    results: dict[str, Any] = {
+        "format": FORMAT,
+        **{name: value for name, value in metrics.items() if name != "total_flos"},
+        "steps": trainer.state.global_step,
+        "resumed_from_step": int(resume[0].name.rpartition("-")[2]) if resume else 0,
+        "examples": len(examples.encoded),
+        "tokens_in_examples": sum(len(example.ids) for example in examples.encoded),
+        "tokens_computed": trainer.tokens_computed,
+        "world_size": trainer.args.world_size,
+        "log_history": trainer.state.log_history,
+    }
+
+    def finish() -> None:
+        chat.tokenizer.save_pretrained(staged)
+        write_json(staged / "prompt.json", {"format": FORMAT, **asdict(chat.prompt)})
+        remove(staged / "README.md")  # PEFT's blank form, with the base model's local path in it.
+        adapter.check(staged, hub.load_config(recipe))
+        write_json(run.train_results, results | {"data_hash": digest_path(run.train_file)})
+        remove(run.adapter)
+        staged.rename(run.adapter)
+        remove(run.checkpoints)
+
+    with checkpoints.explaining_a_full_disk(run.checkpoints):
+        trainer.save_model(str(staged))
+        trainer.accelerator.free_memory()
+        del trainer
+        unset_hf_deepspeed_config()
+        loading.release_memory()
+        processes.on_first(finish)

@@ -1,0 +1,109 @@
+"""SFTTrainer, with each batch packed into prefix trees. The loss and gradients are those of the separate rows."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from datasets import Dataset
+from trl import SFTTrainer
+
+from steadyrag.errors import SteadyragError
+from steadyrag.models import attention, processes
+from steadyrag.models.chat import Encoded
+from steadyrag.models.likelihood import Pack, keeps_logits, pack
+from steadyrag.training import adapter, checkpoints
+from steadyrag.training.batches import Batches
+from steadyrag.training.examples import Examples
+
+
+class SharedContextTrainer(SFTTrainer):
+    """A batch takes as many forward passes as `max_batch_tokens` demands, so memory does not depend on its size."""
+
+    loss_is_scaled_for_ga = True
+
+    def __init__(self, model: Any, examples: Examples, max_batch_tokens: int, keep: int = 2, **kwargs: Any) -> None:
+        self.examples, self.max_batch_tokens, self.keep = examples, max_batch_tokens, keep
+        self.tokens_computed = 0
+        self._shares, self._keeps_logits = attention.is_enabled(model), keeps_logits(model)
+        # The examples reach the model through `Batches`; this only tells the Trainer how many there are.
+        placeholder = Dataset.from_dict({"index": range(len(examples.encoded))})
+        super().__init__(model, train_dataset=placeholder, data_collator=list, **kwargs)
+
+    def get_train_dataloader(self) -> Batches:
+        args = self.args
+        return Batches(
+            self.examples.groups,
+            [len(example.ids) for example in self.examples.encoded],
+            args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size,
+            args.gradient_accumulation_steps,
+            args.process_index,
+            args.world_size,
+            args.seed if args.data_seed is None else args.data_seed,
+        )
+
+    def get_resumed_dataloader(self, dataloader: Batches, num_batches: int) -> Batches:
+        return dataloader.skipping(num_batches)
+
+    def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[list[Any], int]:
+        """A step's batches as packs, and the number of trained tokens that the step has on all devices."""
+        batches = [
+            [self.examples.encoded[i] for i in batch["indices"]] for batch in islice(epoch_iterator, num_batches)
+        ]
+        packed = [pack(batch, self.max_batch_tokens, self._shares) for batch in batches]
+        trained = sum(len(each.targets) for packs in packed for each in packs)
+        computed = sum(len(each.tree.tokens) for packs in packed for each in packs)
+        sizes = torch.tensor([[trained, computed, *map(len, packed)]], device=device)
+        sizes = self.accelerator.gather(sizes)
+        self.tokens_computed += int(sizes[:, 1].sum())
+        # Sharded training hangs unless every device makes the same number of passes, so the short ones add blanks.
+        passes = sizes[:, 2:].amax(0).clamp(min=1).tolist()
+        padded = [{"packs": packs + [None] * (n - len(packs))} for packs, n in zip(packed, passes, strict=True)]
+        return padded, int(sizes[:, 0].sum())
+
+    def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: int) -> torch.Tensor:
+        state = self.accelerator.gradient_state
+        ends_step = state.sync_gradients
+        loss = torch.zeros((), device=self.args.device)
+        for number, packed in enumerate(inputs["packs"], 1):
+            # DeepSpeed takes its optimizer step inside the backward pass that has this flag set.
+            state._set_sync_gradients(ends_step and number == len(inputs["packs"]))
+            loss += super().training_step(model, {"pack": packed}, num_items_in_batch)
+        if not self.accelerator.gather(loss).isfinite().all():
+            raise SteadyragError(
+                f"The loss is not a number at step {self.state.global_step + 1}. {checkpoints.kept(self._folder)} "
+                "Lower `learning_rate`, or use `dtype: bfloat16` in place of float16."
+            )
+        return loss
+
+    def compute_loss(self, model: Any, inputs: dict[str, Any], num_items_in_batch: int) -> torch.Tensor:
+        packed: Pack = inputs["pack"] or pack([Encoded([0, 0], 1)], 1, share=False)[0]
+        losses = packed.losses(model, self.args.device, self._keeps_logits)
+        # Devices average their gradients, and the step's loss is the mean over all of its tokens.
+        return losses.sum() * (self.args.world_size / num_items_in_batch if inputs["pack"] else 0.0)
+
+    @property
+    def _folder(self) -> Path:
+        return Path(self.args.output_dir)
+
+    def save_model(self, output_dir: str, _internal_call: bool = False) -> None:
+        """Only the adapter is gathered, so no process ever holds the whole base model."""
+        weights = adapter.gather_weights(self.model)
+        if not all(weight.isfinite().all() for weight in weights.values()):
+            raise SteadyragError(
+                f"The adapter's weights are not numbers at step {self.state.global_step}. "
+                f"{checkpoints.kept(self._folder)} Lower `learning_rate`."
+            )
+        if self.args.should_save:
+            self.model.save_pretrained(output_dir, state_dict=weights, save_embedding_layers=False)
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        with checkpoints.explaining_a_full_disk(self._folder):
+            super()._save_checkpoint(model, trial)
+            processes.gather(None)
+            if processes.rank() == 0:
+                checkpoints.seal(self._folder, self.state.global_step, self.keep)
+
+    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+        """TRL writes a card, with local paths in it, at every checkpoint. `steadyrag publish` writes the real one."""
