@@ -45,8 +45,11 @@ _MEASURES: dict[str, tuple[str, bool | None, Callable[[Row], bool]]] = {
 }
 
 
-def is_for_the_four(condition: str, known: bool) -> bool:
-    return any(_MEASURES[name][:2] == (condition, known) for name in FOUR)
+def needed_for(names: Sequence[str]) -> Callable[[str, bool], bool]:
+    """Says whether these measures read a case, from its condition and from whether its question is known."""
+    return lambda condition, known: any(
+        _MEASURES[n][0] == condition and _MEASURES[n][1] in (None, known) for n in names
+    )
 
 
 def _by_condition(rows: Iterable[Row]) -> dict[str, dict[str, Row]]:

@@ -32,6 +32,6 @@ class Monitor:
         if self._known is None:
             with model.disable_adapter():
                 self._known = self._examiner.find_known(live, self._chat)
-        rows = self._examiner.predict("tuned", live, self._chat, self._known, measures.is_for_the_four)
+        rows = self._examiner.predict("tuned", live, self._chat, self._known, measures.needed_for(measures.FOUR))
         found = measures.estimates(measures.scores(rows))
         return {name: value for name in measures.FOUR if (value := found[name]["value"]) is not None}

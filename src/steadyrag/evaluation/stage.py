@@ -73,7 +73,7 @@ def evaluate_models(recipe: Recipe, run: Run, target: Target, chat: Chat, split:
     if recipe.prompt_control:
         told = replace(chat.prompt, system_prompt=" ".join(filter(None, (chat.prompt.system_prompt, IGNORE_NOISE))))
         controls["prompted"] = examiner.predict(
-            "prompted", base, chat.with_prompt(told), known, measures.is_for_the_four
+            "prompted", base, chat.with_prompt(told), known, measures.needed_for(measures.FOUR)
         )
     moved = None
     if tuned:

@@ -72,8 +72,7 @@ class LocalModel:
         stops = {self.chat.end_of_turn, tokenizer.eos_token_id}
         stops |= {configured} if isinstance(configured, int) else set(configured or ())
         ids = self.chat.encode_prompts(prompts)
-        limits = recipe.max_new_tokens, recipe.per_device_eval_batch_size, recipe.max_batch_tokens
-        for batch in decode(self.model, ids, stops, *limits):
+        for batch in decode(self.model, ids, stops, recipe):
             answers = {}
             for index, tokens in batch.items():
                 ended = tokens[-1] in stops

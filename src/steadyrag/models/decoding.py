@@ -9,19 +9,19 @@ from transformers import GenerationConfig
 
 from steadyrag.models import attention
 from steadyrag.models.packing import Tree, families, tree_size
+from steadyrag.recipe import Recipe
 
 Tokens = Sequence[int]
 
 _FAMILY_LIMIT = 8  # Members of a family are masked from each other's keys, so a larger one wastes attention.
-CACHE_FACTOR = 4
-"""A batch keeps the keys and values of up to this many times `max_batch_tokens`."""
 
 
 def decode(
-    model: Any, prompts: Sequence[Tokens], stops: Collection[int], max_new_tokens: int, batch_size: int, budget: int
+    model: Any, prompts: Sequence[Tokens], stops: Collection[int], recipe: Recipe
 ) -> Iterator[dict[int, list[int]]]:
     """Yield the new tokens by prompt index, a batch at a time. An answer that ended has its stop token last."""
     shares = attention.is_enabled(model)
+    max_new_tokens, batch_size = recipe.max_new_tokens, recipe.per_device_eval_batch_size
     groups = families(prompts, min(_FAMILY_LIMIT, batch_size) if shares else 1)
     sized = sorted(((tree_size([prompts[i] for i in group]), group) for group in groups), reverse=True)
     while sized:
@@ -29,14 +29,14 @@ def decode(
         for _, group in sized:
             widest = max(widest, len(group))
             cached = (count + 1) * (sized[0][0] + widest * max_new_tokens)
-            if count and (answers + len(group) > batch_size or cached > CACHE_FACTOR * budget):
+            if count and (answers + len(group) > batch_size or cached > recipe.max_cache_tokens):
                 break
             count, answers = count + 1, answers + len(group)
         batch, sized = [group for _, group in sized[:count]], sized[count:]
         rows = [[prompts[index] for index in group] for group in batch]
         with torch.no_grad():
             if shares:
-                outputs = _decode_families(model, rows, stops, max_new_tokens, budget)
+                outputs = _decode_families(model, rows, stops, max_new_tokens, recipe.max_batch_tokens)
             else:
                 outputs = _generate(model, [row[0] for row in rows], stops, max_new_tokens)
         yield dict(zip((index for group in batch for index in group), outputs, strict=True))

@@ -1,0 +1,73 @@
+"""Does sharing contexts cost quality? Trains on the same examples with and without it, and pairs the four measures.
+
+    python eval/sharing.py trex.jsonl
+
+The same command resumes. A group size of 1 is a context built for each question.
+"""
+
+import argparse
+import logging
+from pathlib import Path
+
+import studies
+
+import steadyrag
+from steadyrag.evaluation import measures
+from steadyrag.report.table import aligned, points
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("dataset")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--examples", type=int, default=720)
+    parser.add_argument("--group_sizes", type=int, nargs="+", default=[16])
+    parser.add_argument("--seed", type=int, default=42)
+    parser.add_argument("--work_dir", type=Path, default=Path("runs/sharing"))
+    parser.add_argument("--output", type=Path, default=studies.RESULTS / "sharing.json")
+    arguments = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("steadyrag").setLevel(logging.INFO)
+
+    scores, tokens = {}, {}
+    for size in [*arguments.group_sizes, 1]:
+        recipe = steadyrag.Recipe(
+            output_dir=str(arguments.work_dir / f"seed-{arguments.seed}-groups-of-{size}"),
+            model_name_or_path=arguments.model,
+            dataset_name=arguments.dataset,
+            method="zero_rag",
+            passages_per_example=5,
+            share_contexts=size > 1,
+            questions_per_context=size,
+            seed=arguments.seed,
+            max_train_examples=arguments.examples,
+            test_fraction=0.45,
+            max_new_tokens=24,
+            learning_rate=5e-4,
+            per_device_train_batch_size=24,
+            max_batch_tokens=1024,
+        )
+        tokens[size] = steadyrag.train(recipe)["tokens_computed"]
+        scores[size] = studies.measure(recipe, most_other=500)
+
+    results = {
+        size: {
+            "tokens_computed": tokens[size],
+            "measures": measures.estimates(scores[size]),
+            "against_unshared": measures.differences(scores[1], scores[size]) if size > 1 else {},
+        }
+        for size in sorted(scores)
+    }
+    studies.save(arguments.output, {"model": arguments.model, "examples": arguments.examples, "group_sizes": results})
+    rows = [["group size", *measures.FOUR]]
+    for size in sorted(scores):
+        rows.append([str(size), *map(points, measures.estimates(scores[size]).values())])
+        if size > 1:
+            rows.append(
+                ["  change", *(points(d, True) for d in measures.differences(scores[1], scores[size]).values())]
+            )
+    print(aligned(rows))
+
+
+if __name__ == "__main__":
+    main()
