@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from steadyrag.cli import main_job
+from steadyrag.cli import comparing, main_job, planning, publishing, writing
 from steadyrag.cli.command import Command
 from steadyrag.errors import InputError
 from steadyrag.models import processes
@@ -19,6 +19,11 @@ COMMANDS: dict[str, Command] = {
     "train": main_job.TRAIN,
     "eval": main_job.EVAL,
     "score": main_job.SCORE,
+    "compare": comparing.COMPARE,
+    "plan": planning.PLAN,
+    "publish": publishing.PUBLISH,
+    "questions": writing.QUESTIONS,
+    "recipes": planning.RECIPES,
 }
 _MANY_WORDS = ("mix", "columns", "trainer_args", "lora_target_modules")
 
@@ -76,6 +81,6 @@ def parse(words: Sequence[str]) -> tuple[Command, argparse.Namespace]:
         arguments.recipe = load_recipe(arguments.config, **overrides)
         path = find_recipe(arguments.config, overrides.get("output_dir"))
         name = next((f"{name} (shipped)" for name, found in shipped_recipes().items() if found == path), path)
-        if arguments.command != "score" and processes.rank() == 0:
+        if arguments.command not in ("score", "compare") and processes.rank() == 0:
             print(f"Recipe: {name}" + (f", with {', '.join(overrides)} set" if overrides else ""), file=sys.stderr)
     return command, arguments

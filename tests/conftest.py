@@ -1,0 +1,69 @@
+"""Tests reach no network, send no telemetry, and leave nothing outside their own folders."""
+
+import os
+
+os.environ |= {
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_XET": "1",
+    "DO_NOT_TRACK": "1",
+    "WANDB_MODE": "offline",
+    "WANDB_ERROR_REPORTING": "false",
+    "OMP_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from tests import tiny
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["STEADYRAG_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a two-layer Llama with random weights and the real Llama 3.1 chat template."""
+    return tiny.save_model(tmp_path_factory.mktemp("models") / "tiny-llama")
+
+
+@pytest.fixture(scope="session")
+def questions_file(tmp_path_factory):
+    return tiny.write_rows(tmp_path_factory.mktemp("data") / "questions.jsonl", tiny.records())
+
+
+@pytest.fixture
+def recipe(tiny_model, questions_file, tmp_path):
+    """Runs in a second or two."""
+    return tiny.recipe(tiny_model, questions_file, tmp_path / "run")
+
+
+@pytest.fixture(scope="session")
+def chat(tiny_model, questions_file):
+    from steadyrag.models.chat import Chat
+
+    return Chat.load(tiny.recipe(tiny_model, questions_file, "unused"))
+
+
+@pytest.fixture(scope="session")
+def _finished(tiny_model, questions_file, tmp_path_factory):
+    import steadyrag
+
+    recipe = tiny.recipe(tiny_model, questions_file, tmp_path_factory.mktemp("finished") / "run")
+    steadyrag.run(recipe)
+    return recipe
+
+
+@pytest.fixture
+def finished(_finished, tmp_path):
+    """The recipe of a run that is built, trained and evaluated, in a copy of the test's own."""
+    return _finished.replace(output_dir=str(shutil.copytree(_finished.output_dir, tmp_path / "finished")))
