@@ -1,0 +1,48 @@
+"""Puts together the folder that is published. Files get into it by name only, never by copying a whole folder."""
+
+import shutil
+from pathlib import Path
+
+from steadyrag.files import read_json, write_json, write_text
+from steadyrag.publishing import privacy
+from steadyrag.publishing.card import Card
+from steadyrag.recipe import Recipe, dump_recipe
+
+_TOKENIZER_AND_PROMPT = (
+    *("tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.json", "merges.txt", "chat_template.jinja", "prompt.json"),
+)
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+
+
+def write_documents(folder: Path, adapter: Path, card: Card) -> None:
+    """Everything but the weights."""
+    for name in _TOKENIZER_AND_PROMPT:
+        if (adapter / name).is_file():
+            shutil.copyfile(adapter / name, folder / name)
+    privacy.drop_paths(folder / "tokenizer_config.json")
+    for name, content in card.licence.files.items():
+        (folder / name).write_bytes(content)
+    write_text(folder / "README.md", card.text())
+    write_text(folder / "recipe.yaml", dump_recipe(dict(card.recipe)))
+    if card.results:
+        write_json(folder / "metrics.json", card.results)
+
+
+def write_adapter(folder: Path, adapter: Path, base_model: str) -> None:
+    shutil.copyfile(adapter / ADAPTER_WEIGHTS, folder / ADAPTER_WEIGHTS)
+    write_json(folder / ADAPTER_CONFIG, read_json(adapter / ADAPTER_CONFIG) | {"base_model_name_or_path": base_model})
+
+
+def write_merged(folder: Path, adapter: Path, recipe: Recipe) -> None:
+    """Merged on the CPU, and never into 4-bit weights, whose rounding would swallow much of the adapter."""
+    from peft import PeftModel
+    from transformers import AutoModelForCausalLM
+
+    from steadyrag.models import hub
+
+    with hub.explained(recipe):
+        base = AutoModelForCausalLM.from_pretrained(**hub.source(recipe), dtype=recipe.dtype, trust_remote_code=False)
+    tuned = PeftModel.from_pretrained(base, str(adapter), torch_device="cpu")
+    tuned.merge_and_unload(safe_merge=True).save_pretrained(folder, max_shard_size="5GB")
+    privacy.drop_paths(folder / "config.json")

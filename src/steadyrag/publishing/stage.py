@@ -1,0 +1,91 @@
+"""The publish stage: from a trained run to a folder or a Hub repository."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from steadyrag.errors import InputError, RegressionError
+from steadyrag.evaluation.verdict import regressions
+from steadyrag.files import atomic, read_json
+from steadyrag.publishing import folder, privacy
+from steadyrag.publishing.card import Card
+from steadyrag.publishing.licences import Licence
+from steadyrag.publishing.upload import Repository, check_id
+from steadyrag.recipe import Recipe
+from steadyrag.runs import Run
+
+log = logging.getLogger(__name__)
+
+
+def publish_run(
+    recipe: Recipe, trained: Recipe, export_dir: Path | None, base_model: str | None, merge: bool, dry_run: bool
+) -> dict[str, Any]:
+    """`trained` is the recipe that made the adapter; `recipe` says only where it goes, and on what condition."""
+    run, repo_id, token = Run.of(recipe), recipe.hub_model_id, recipe.hub_token
+    base = _base_name(trained, base_model)
+    if repo_id:
+        check_id(repo_id, "`hub_model_id`")
+        if repo_id.lower() == base.lower():
+            raise InputError(f"`hub_model_id` is the base model, {base}. Give the tuned model a name of its own.")
+    card = Card(
+        location=export_dir.name if export_dir else repo_id or run.root.resolve().name,
+        recipe=privacy.public_recipe(trained, base),
+        base_is_on_hub=bool(base_model) or not privacy.is_local(trained.model_name_or_path),
+        merged=merge,
+        results=_results(run, recipe.fail_on_regression),
+        licence=Licence.of(trained, base, token),
+    )
+    card.licence.check(repo_id, public=not (export_dir or recipe.hub_private_repo))
+    with _staging(run, None if dry_run else export_dir) as staged:
+        folder.write_documents(staged, run.adapter, card)
+        privacy.check(staged, trained, token)
+        repository = None
+        if repo_id and not (export_dir or dry_run):  # Before merging, which can take an hour.
+            repository = Repository.open(repo_id, token, recipe.hub_private_repo, merge)
+        if not merge:
+            folder.write_adapter(staged, run.adapter, base)
+        elif not dry_run:
+            log.info("Merging the adapter into the base model.")
+            folder.write_merged(staged, run.adapter, trained.replace(hub_token=token, dtype=recipe.dtype))
+        privacy.check(staged, trained, token)
+        files = {file.name: file.stat().st_size for file in sorted(staged.iterdir())}
+        destination = repository.upload(staged) if repository else str(export_dir) if export_dir else repo_id
+    return {"destination": destination, "files": files, "card": card.text()}
+
+
+def _base_name(trained: Recipe, base_model: str | None) -> str:
+    if base_model:
+        check_id(base_model, "--base_model")
+    elif privacy.is_local(trained.model_name_or_path):
+        log.warning("The base model is a folder, so the card cannot link to it. Give its Hub id as --base_model.")
+    return base_model or privacy.model_name(trained.model_name_or_path)
+
+
+def _results(run: Run, allowed: float | None) -> dict[str, Any] | None:
+    path = run.eval / "metrics.json"
+    metrics = read_json(path) if path.is_file() else None
+    if metrics is None or "tuned" not in metrics["models"]:
+        mend = f"Run `steadyrag eval --output_dir {run.root}` first."
+        if allowed is not None:
+            raise InputError(f"`fail_on_regression` is set, but the adapter has not been evaluated. {mend}")
+        log.warning("The adapter has not been evaluated, so the card has no results. %s", mend)
+        return None
+    if allowed is not None and (fallen := regressions(metrics, allowed)):
+        raise RegressionError(f"Nothing was published, since measures fell: {'; '.join(fallen)}.", metrics)
+    return privacy.public_results(metrics)
+
+
+@contextmanager
+def _staging(run: Run, export_dir: Path | None) -> Iterator[Path]:
+    if export_dir:
+        with atomic(export_dir) as scratch:
+            scratch.mkdir()
+            yield scratch
+    else:
+        # In the run folder, since the system's temporary one seldom has room for a merged model.
+        with TemporaryDirectory(dir=run.root, prefix=f".{os.getpid()}.partial.") as name:
+            yield Path(name)

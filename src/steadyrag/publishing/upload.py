@@ -1,0 +1,81 @@
+"""Sends a finished folder to the Hugging Face Hub."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Self
+
+from huggingface_hub import HfApi
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, HTTPError
+from huggingface_hub.utils import validate_repo_id
+
+from steadyrag.errors import InputError, SteadyragError
+from steadyrag.publishing.folder import ADAPTER_CONFIG
+
+_EXISTS, _DENIED = 409, (401, 403)
+# Left by an earlier upload, these would be taken for part of this one.
+_SUPERSEDED = ("metrics.json", "model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors")
+
+
+def check_id(repo_id: str, flag: str) -> None:
+    try:
+        validate_repo_id(repo_id)
+    except HFValidationError:
+        raise InputError(f"{flag} is not a Hub id. Give owner/name, in letters, digits, `-`, `_` and `.`.") from None
+
+
+@dataclass(frozen=True)
+class Repository:
+    api: HfApi
+    id: str
+    files: list[str]
+
+    @classmethod
+    def open(cls, repo_id: str, token: str | None, private: bool, merged: bool) -> Self:
+        """Create the repository, or check that the one that is there may take this model."""
+        api = HfApi(token=token, library_name="steadyrag")
+        with _explained(repo_id, token):
+            try:
+                return cls(api, api.create_repo(repo_id, private=private).repo_id, [])
+            except HfHubHTTPError as error:
+                # A token may be allowed to write to a repository, and not to create one.
+                status = error.response.status_code
+                if status != _EXISTS and not (status == 403 and api.repo_exists(repo_id)):
+                    raise
+            info = api.model_info(repo_id)
+        files = [sibling.rfilename for sibling in info.siblings or ()]
+        if private and not info.private:
+            raise InputError(
+                f"{repo_id} exists and is public, but the recipe asks for a private repository. Choose another "
+                "`hub_model_id`, or add --hub_private_repo false."
+            )
+        if (ADAPTER_CONFIG if merged else "config.json") in files:
+            held = "an adapter" if merged else "a whole model"
+            raise InputError(f"{repo_id} holds {held}, which loaders would mix up with this. Change `hub_model_id`.")
+        return cls(api, info.id, files)
+
+    def upload(self, folder: Path) -> str:
+        """Returns the repository's URL."""
+        stale = [f for f in self.files if not (folder / f).exists() and any(fnmatch(f, p) for p in _SUPERSEDED)]
+        with _explained(self.id, self.api.token):
+            self.api.upload_folder(
+                repo_id=self.id, folder_path=folder, delete_patterns=stale or None, commit_message="Publish a run"
+            )
+        return f"{self.api.endpoint}/{self.id}"
+
+
+@contextmanager
+def _explained(repo_id: str, token: object) -> Iterator[None]:
+    try:
+        yield
+    except (HTTPError, OSError, RuntimeError, ValueError) as error:
+        if isinstance(error, HfHubHTTPError) and error.response.status_code in _DENIED:
+            raise InputError(
+                f"The Hub refused to write to {repo_id}. Check the owner in `hub_model_id`, and run `hf auth login` "
+                "or set HF_TOKEN with a token that may write."
+            ) from None
+        cause = " ".join(str(error).split())
+        cause = cause.replace(token, "***") if isinstance(token, str) and token else cause
+        raise SteadyragError(f"Uploading to {repo_id} failed ({cause}). The same command tries again.") from None
