@@ -3,8 +3,10 @@
 import json
 import logging
 import re
+from collections.abc import Callable
 
 from steadyrag.evaluation.predicting import Row
+from steadyrag.models import endpoint
 from steadyrag.models.answering import Generator, LocalModel, answer
 from steadyrag.models.chat import Chat
 from steadyrag.recipe import Recipe
@@ -24,17 +26,17 @@ class Judge:
         own = recipe.replace(model_name_or_path=name, model_revision=None, max_new_tokens=8, **prompt)
         self._split = split
         self._generator: Generator
+        self._defuse: Callable[[str], str]
         if url := recipe.judge_endpoint or recipe.endpoint:
-            from steadyrag.models.endpoint import Endpoint
-
             key = "STEADYRAG_JUDGE_API_KEY" if recipe.judge_endpoint else "STEADYRAG_API_KEY"
-            self._generator = Endpoint(own, url, name, key_variable=key)
+            self._generator, self._defuse = endpoint.Endpoint(own, url, name, key_variable=key), endpoint.defuse
         else:
-            self._generator = LocalModel(own, Chat.load(own))
+            chat = Chat.load(own)
+            self._generator, self._defuse = LocalModel(own, chat), chat.defuse
 
     def __call__(self, rows: list[Row]) -> None:
-        doubtful = [row for row in rows if row["outcome"] == "wrong" and row.get("extracted", row["prediction"])]
-        prompts = [[{"role": "user", "content": f"{_INSTRUCTION}\n\n{_case(row)}"}] for row in doubtful]
+        doubtful = list(filter(_is_doubtful, rows))
+        prompts = [[{"role": "user", "content": f"{_INSTRUCTION}\n\n{self._defuse(_case(row))}"}] for row in doubtful]
         unclear = 0
         for row, reply in zip(doubtful, answer(self._generator, prompts, "Judging", split=self._split), strict=True):
             said = re.match(r"\W*(yes|no)\b", reply.text.lower())
@@ -42,10 +44,18 @@ class Judge:
             unclear += not said
             if row["judge"] == "yes":
                 row["outcome"] = "right"
+        if isinstance(self._generator, LocalModel):  # The next model to answer needs the memory.
+            self._generator.unload()
         if unclear:
             log.warning(
                 "The judge said neither yes nor no to %d of %d answers; they stay wrong.", unclear, len(doubtful)
             )
+
+
+def _is_doubtful(row: Row) -> bool:
+    # An answer that keeps the original fact against a counterfactual passage is no paraphrase of the new one.
+    is_original = row.get("original_outcome") == "right"
+    return row["outcome"] == "wrong" and bool(row.get("extracted", row["prediction"])) and not is_original
 
 
 def _case(row: Row) -> str:
@@ -54,5 +64,4 @@ def _case(row: Row) -> str:
         "accepted": row["answers"],
         "candidate": row.get("extracted", row["prediction"]),
     }
-    # Escaped as JSON allows, so that no text can be one of the judge's control tokens.
-    return json.dumps(case, ensure_ascii=False).replace("<", "\\u003c")
+    return json.dumps(case, ensure_ascii=False)

@@ -1,0 +1,188 @@
+"""Greedy answers from an OpenAI-compatible server, such as vLLM's."""
+
+import logging
+import os
+import random
+import re
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from email.utils import parsedate_to_datetime
+from queue import SimpleQueue
+from typing import Any
+
+import httpx
+
+from steadyrag.errors import InputError, SteadyragError
+from steadyrag.models.answering import Answer, Prompts
+from steadyrag.prompts import Message
+from steadyrag.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+_ATTEMPTS = 8
+_ATTEMPTS_AT_FIRST_CONTACT = 2  # A server that has never been reached is more likely mistyped than restarting.
+_LONGEST_PAUSE = 300.0
+_TRANSIENT = frozenset({408, 409, 425, 429, *range(500, 600)}) - {501}
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_LIKE_A_CONTROL_TOKEN = re.compile(r"<(?=[^\s<>]+>)|\[(?=/?[A-Z_]{3,}\])")
+
+
+def defuse(text: str) -> str:
+    """`Chat.defuse` for a model whose tokenizer is not at hand: it breaks up whatever looks like a control token."""
+    return _LIKE_A_CONTROL_TOKEN.sub(r"\g<0> ", text)
+
+
+class Endpoint:
+    """One model at one server. The key is read from the environment, and goes nowhere but into the request."""
+
+    def __init__(
+        self, recipe: Recipe, url: str, model: str, *, key_variable: str = "STEADYRAG_API_KEY", cached: bool = True
+    ) -> None:
+        self._recipe, self._model, self._key_variable = recipe, model, key_variable
+        self._url = url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        try:
+            self._is_local = httpx.URL(self._url).host in _LOOPBACK
+        except httpx.InvalidURL as error:
+            raise InputError(f"The endpoint {url} is not a URL: {error}.") from None
+        self._key = os.environ.get(key_variable, "").strip()
+        if not re.fullmatch(r"[!-~]*", self._key):  # httpx would quote the key in its own error.
+            raise InputError(f"{key_variable} holds a space or a character that no key has. Set it again.")
+        self.identity: Any = [self._url, model, recipe.max_new_tokens] if cached else None
+        self._length_field = "max_tokens"
+        self._reached = False
+        self._warned: set[str] = set()
+
+    def generate(self, prompts: Prompts) -> Iterator[dict[int, Answer]]:
+        workers = min(self._recipe.endpoint_concurrency, len(prompts))
+        waiting: SimpleQueue[int | None] = SimpleQueue()
+        for index in [*range(len(prompts)), *[None] * workers]:
+            waiting.put(index)
+        finished: SimpleQueue[dict[int, Answer] | Exception] = SimpleQueue()
+        stop = threading.Event()
+        client = httpx.Client(
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            timeout=self._recipe.endpoint_timeout,
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=workers),
+            trust_env=not self._is_local,  # A proxy's localhost is not the user's.
+        )
+
+        def work() -> None:
+            try:
+                while not stop.is_set() and (index := waiting.get()) is not None:
+                    finished.put({index: self._ask(client, prompts[index], stop)})
+            except Exception as error:
+                finished.put(error)
+                stop.set()
+
+        with client:
+            try:
+                # Daemon threads, not a pool, so that Ctrl-C does not wait for the replies in flight.
+                for _ in range(workers):
+                    threading.Thread(target=work, daemon=True).start()
+                for _ in prompts:
+                    if isinstance(result := finished.get(), Exception):
+                        raise result
+                    yield result
+            finally:
+                stop.set()
+
+    def _ask(self, client: httpx.Client, messages: Sequence[Message], stop: threading.Event) -> Answer:
+        for attempt in range(1, _ATTEMPTS + 1):
+            asked_for = None
+            try:
+                response = self._post(client, messages)
+            except httpx.RequestError as error:
+                fault = self._scrubbed(str(error) or type(error).__name__)
+                unreachable = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
+                if unreachable and not self._reached and attempt >= _ATTEMPTS_AT_FIRST_CONTACT:
+                    raise InputError(
+                        f"No server answers at {self._url} ({fault}). Start it, or check the URL."
+                    ) from None
+                if isinstance(error, httpx.TimeoutException):
+                    fault = f"no reply within `endpoint_timeout`, {self._recipe.endpoint_timeout:g} s"
+            else:
+                self._reached = True
+                if response.is_success:
+                    return self._answer_in(response)
+                if response.status_code not in _TRANSIENT:
+                    raise self._refusal(response)
+                fault, asked_for = self._said(response), _retry_after(response)
+            if attempt == _ATTEMPTS:
+                break
+            # Once for each kind of fault, however many requests meet it.
+            if (kind := fault.partition(":")[0]) not in self._warned and not stop.is_set():
+                self._warned.add(kind)
+                log.warning("Retrying %s (%s).", self._url, fault)
+            # The jitter keeps the requests in flight from all coming back at once.
+            backoff = 2 ** (attempt - 1) * random.SystemRandom().uniform(0.5, 1)
+            if _pause(stop, min(max(backoff, asked_for or 0), _LONGEST_PAUSE)):
+                break
+        raise SteadyragError(
+            f"{self._url} failed {attempt} times in a row ({fault}). Check the server, or lower "
+            "`endpoint_concurrency`, and run the same command again."
+        )
+
+    def _post(self, client: httpx.Client, messages: Sequence[Message]) -> httpx.Response:
+        field = self._length_field
+        body = {"model": self._model, "messages": list(messages), "temperature": 0, field: self._recipe.max_new_tokens}
+        response = client.post(self._url, json=body)
+        # Some servers know only the old name of the cap, and some only the new.
+        if field == "max_tokens" and response.status_code == 400 and "max_completion_tokens" in response.text:
+            self._length_field = "max_completion_tokens"
+            return self._post(client, messages)
+        return response
+
+    def _answer_in(self, response: httpx.Response) -> Answer:
+        try:
+            choice = response.json()["choices"][0]
+            text = choice["message"].get("content") or ""  # Null where a filter or reasoning left no answer.
+            # JSON can hold half a surrogate pair, which no file can.
+            return Answer(text.encode(errors="replace").decode().strip(), choice.get("finish_reason") == "length")
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise InputError(
+                f"{self._url} did not reply with a chat completion ({self._said(response)}). Check that the URL is "
+                "that of an OpenAI-compatible server."
+            ) from None
+
+    def _refusal(self, response: httpx.Response) -> InputError:
+        if response.status_code in (401, 403):
+            mend = f"Check the key in {self._key_variable}." if self._key else f"Put its key in {self._key_variable}."
+        elif response.status_code in (404, 405):
+            mend = "Check that the server has a model of that name, and that the URL ends as its API does, in /v1."
+        elif response.status_code < 400:
+            mend = "Redirects are not followed, so that the key goes to no other server. Give the final URL."
+        else:
+            mend = "Check the model's name, and that `max_length` is within the server's limit."
+        return InputError(f"{self._url} refused a request for {self._model} ({self._said(response)}). {mend}")
+
+    def _said(self, response: httpx.Response) -> str:
+        """The status, and the server's own explanation."""
+        try:
+            said = response.json()
+        except ValueError:
+            said = response.text
+        for field in ("error", "message", "detail"):
+            said = said.get(field, said) if isinstance(said, dict) else said
+        return f"HTTP {response.status_code}: {self._scrubbed(str(said))}".removesuffix(": ")
+
+    def _scrubbed(self, text: str) -> str:
+        """One short line without the key, which some servers repeat."""
+        text = text.replace(self._key, "***") if self._key else text
+        return " ".join("".join(c if c.isprintable() else " " for c in text[:300]).split())
+
+
+def _retry_after(response: httpx.Response) -> float | None:
+    """The header gives either seconds or a date."""
+    value = response.headers.get("Retry-After", "").strip()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
+        return float(value)
+    try:
+        return parsedate_to_datetime(value).timestamp() - time.time()
+    except ValueError:
+        return None
+
+
+def _pause(stop: threading.Event, seconds: float) -> bool:
+    """Wait, and say whether the work was called off meanwhile."""
+    return stop.wait(seconds)
