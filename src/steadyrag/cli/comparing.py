@@ -1,2 +1,21 @@
+"""The command that puts runs side by side."""
+
+import argparse
+
+from steadyrag.api.comparing import compare
 from steadyrag.cli.command import Command, Outcome
-COMPARE = Command("", lambda arguments: Outcome("", 1))
+from steadyrag.evaluation.comparison import summary
+
+
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dirs", nargs="+", metavar="DIR", help="evaluated runs; the first is the reference")
+    parser.add_argument(
+        "--page", metavar="FILE", help="where to write the page (default: compare.html in the first DIR)"
+    )
+
+
+COMPARE = Command(
+    "put evaluated runs side by side, paired by question",
+    lambda arguments: Outcome(summary(compare(arguments.dirs, arguments.recipe, page=arguments.page))),
+    _add_arguments,
+)

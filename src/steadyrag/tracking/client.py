@@ -1,0 +1,79 @@
+"""Opens a W&B run that collects nothing by itself. wandb is imported only where the recipe asks for it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from steadyrag.errors import InputError
+from steadyrag.recipe import Recipe
+
+# Left alone, wandb sends the console (which quotes answers), the command line (which may hold a token), the code and
+# its git state, and facts about the machine.
+_COLLECT_NOTHING = {
+    "console": "off",
+    "save_code": False,
+    "disable_code": True,
+    "disable_git": True,
+    "disable_job_creation": True,
+    "sagemaker_disable": True,
+    "host": "",
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+    "x_disable_stats": True,
+    "x_save_requirements": False,
+}
+_MEND = "Run `wandb login` or set WANDB_API_KEY; or set WANDB_MODE=offline; or give --report_to none."
+
+
+def project(recipe: Recipe) -> str:
+    return recipe.project or os.environ.get("WANDB_PROJECT") or "steadyrag"
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    import wandb
+
+    try:
+        yield
+    except (wandb.Error, ValueError) as error:
+        cause = " ".join(str(error).split()).rstrip(".")
+        if key := os.environ.get("WANDB_API_KEY"):
+            cause = cause.replace(key, "***")
+        raise InputError(f"`report_to` is wandb, but W&B cannot be used: {cause}. {_MEND}") from None
+
+
+def check(recipe: Recipe) -> None:
+    """Refuse a recipe that asks for W&B without a login. It never prompts: a job in a queue would wait for ever."""
+    if recipe.report_to != "wandb":
+        return
+    import wandb
+
+    with _explained():
+        wandb.Settings(project=project(recipe))
+        is_online = wandb.setup().settings.mode not in ("offline", "dryrun", "disabled")
+        if is_online and wandb.run is None and not wandb.login(prompt=False, verify=False):
+            raise InputError(f"`report_to` is wandb, but nobody is logged in to W&B. {_MEND}")
+
+
+@contextmanager
+def opened(recipe: Recipe, folder: Path, **options: Any) -> Iterator[Any]:
+    """A run of its own, beside any that the calling program has open. Its files go in `folder/wandb`."""
+    import wandb
+
+    with _explained():
+        settings = wandb.Settings(quiet=True, **_COLLECT_NOTHING)
+        run = wandb.init(project=project(recipe), dir=folder, reinit="create_new", settings=settings, **options)
+    status = 1
+    try:
+        yield run
+        status = 0
+    finally:
+        run.finish(exit_code=status)
+
+
+def table(columns: Any, rows: Any) -> Any:
+    import wandb
+
+    return wandb.Table(columns=list(columns), data=list(rows))

@@ -1,0 +1,138 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+import wandb
+
+import steadyrag
+from steadyrag import InputError
+from steadyrag.api.comparing import compare
+from steadyrag.tracking import tracked
+from tests import tiny
+from tests.evaluation.runs import evaluated
+from tests.models.server import serving
+from tests.tracking.offline import Sent
+
+TOKEN = "hf_notARealToken0123"
+
+
+@pytest.fixture(autouse=True)
+def _own_wandb(monkeypatch, tmp_path):
+    for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_ARTIFACT_DIR", "NETRC"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    for name in ("WANDB_API_KEY", "WANDB_PROJECT", "WANDB_IDENTITY_TOKEN_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("WANDB_CREDENTIALS_FILE", str(tmp_path / "credentials.json"))
+    monkeypatch.setenv("WANDB_DOCKER", "none")  # In a cluster, wandb would ask Kubernetes for the image's name.
+    yield
+    wandb.teardown()
+
+
+def stored(recipe, name):
+    return json.loads(Path(recipe.output_dir, name).read_text())
+
+
+def test_separate_commands_fill_one_wandb_run(recipe):
+    recipe = recipe.replace(report_to="wandb", project="facts", logging_steps=1, eval_steps=1, log_examples=True)
+    manifest, results, metrics = steadyrag.build(recipe), steadyrag.train(recipe), steadyrag.eval(recipe)
+    sent = Sent.read(recipe.output_dir)
+
+    assert len({run.run_id for run in sent.runs}) == 1 and sent.exits == [0, 0, 0]
+    assert {(run.project, run.display_name) for run in sent.runs} == {("facts", "run")}
+    assert (sent.config["lora_r"], sent.config["model_name_or_path"]) == (4, "tiny-llama")
+    assert sent.summary["build/questions/train"] == manifest["questions"]["train"]
+    losses = [(row["train/global_step"], row["train/loss"]) for row in sent.history if "train/loss" in row]
+    assert losses == [(row["step"], row["loss"]) for row in results["log_history"] if "loss" in row]
+    assert [row["train/global_step"] for row in sent.history if "dev/context_use" in row] == [1, 2]
+    assert sent.summary["eval/tuned/context_use"] == metrics["models"]["tuned"]["context_use"]["value"]
+    assert sent.summary["eval/verdict"] == metrics["verdict"]
+    row = next(r for r in sent.table("eval/measures") if (r["model"], r["measure"]) == ("tuned", "context_use"))
+    assert row["high"] == metrics["models"]["tuned"]["context_use"]["high"]
+    predictions = tiny.read_rows(Path(recipe.output_dir, "eval", "predictions.jsonl"))
+    pairs = [[(r["question"], r["prediction"]) for r in rows] for rows in (sent.table("eval/predictions"), predictions)]
+    assert pairs[0] == pairs[1]
+    weights = Path(recipe.output_dir, "adapter", "adapter_model.safetensors")
+    assert sent.artifacts["model"][weights.name] == weights.read_bytes()
+
+
+def test_no_user_text_and_no_secret_is_sent(recipe, tmp_path, monkeypatch):
+    rows = tiny.records()
+    for row in rows:
+        (passage,) = row["passages"]
+        row |= {"id": f"PRIVATE{row['id']}", "question": f"PRIVATE {row['question']}", "relation": "PRIVATE"}
+        row["answers"] = [f"PRIVATE {row['answers'][0]}"]
+        passage["text"] += f" {row['answers'][0]}."
+    monkeypatch.setattr(sys, "argv", ["steadyrag", "run", "--hub_token", TOKEN])
+    data = str(tiny.write_rows(tmp_path / "rows.jsonl", rows))
+    recipe = recipe.replace(report_to="wandb", dataset_name=data, hub_token=TOKEN, system_prompt="PRIVATE rules")
+    steadyrag.run(recipe)
+    with tracked(recipe):
+        print("PRIVATE on the console", file=sys.stderr)
+
+    sent = Sent.read(recipe.output_dir)
+    assert "PRIVATE" in json.dumps(stored(recipe, "data/manifest.json"))
+    assert b"eval/verdict" in sent.everything and "adapter_model.safetensors" in sent.artifacts["model"]
+    assert b"PRIVATE" not in sent.everything and TOKEN.encode() not in sent.everything
+    assert not [file for file in sent.folder.rglob("*") if file.is_file() and TOKEN.encode() in file.read_bytes()]
+    assert str(tmp_path) not in json.dumps([sent.config, sent.summary])
+
+
+def test_secrets_among_the_trainers_arguments_and_addresses_are_withheld(recipe):
+    arguments = {"optim": "adafactor", "push_to_hub_token": TOKEN, "nested": {"api_key": [TOKEN]}}
+    with tracked(recipe.replace(report_to="wandb", trainer_args=arguments, endpoint=f"http://127.0.0.1/{TOKEN}")):
+        pass
+    sent = Sent.read(recipe.output_dir)
+    assert sent.config["trainer_args"]["optim"] == "adafactor" and TOKEN.encode() not in sent.everything
+
+
+def test_stages_done_without_wandb_are_sent_late_and_another_evaluation_has_its_own_keys(finished):
+    steadyrag.eval(finished.replace(report_to="wandb", eval_split="dev"))
+    sent = Sent.read(finished.output_dir)
+    assert sent.summary["trained/steps"] == 2 and "build/rows" in sent.summary and "model" in sent.artifacts
+    assert "eval-dev/tuned/context_use" in sent.summary and "eval/verdict" not in sent.summary
+
+
+def test_an_overwritten_run_is_another_wandb_run(recipe):
+    recipe = recipe.replace(report_to="wandb")
+    steadyrag.build(recipe)
+    steadyrag.build(recipe.replace(seed=1, overwrite_output_dir=True))
+    assert len({run.run_id for run in Sent.read(recipe.output_dir).runs}) == 2
+
+
+def test_a_failure_marks_the_wandb_run_as_failed(recipe):
+    with pytest.raises(ZeroDivisionError), tracked(recipe.replace(report_to="wandb")):
+        _ = 1 / 0
+    assert Sent.read(recipe.output_dir).exits == [1]
+
+
+def test_without_report_to_wandb_is_not_even_imported(recipe, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    with tracked(recipe) as tracker:
+        tracker.step({"train/loss": 1.0}, 1)
+    assert not Path(recipe.output_dir, "wandb").exists()
+
+
+def test_a_missing_login_is_an_error_before_anything_is_built(recipe, monkeypatch):
+    with serving(lambda request: (500, "")) as server:
+        monkeypatch.setenv("WANDB_BASE_URL", server.url.removesuffix("/v1"))
+        monkeypatch.setenv("WANDB_MODE", "online")
+        with pytest.raises(InputError, match=r"nobody is logged in.*wandb login"):
+            steadyrag.build(recipe.replace(report_to="wandb"))
+    assert not server.requests and not Path(recipe.output_dir, "data").exists()
+
+
+def test_a_project_name_that_wandb_refuses_is_a_users_mistake(recipe):
+    with pytest.raises(InputError, match="project name"):
+        steadyrag.build(recipe.replace(report_to="wandb", project="team/facts"))
+
+
+def test_a_comparison_is_sent_with_its_table_and_page(tmp_path):
+    runs = [evaluated(tmp_path / "raft", range(20)), evaluated(tmp_path / "steady", range(30))]
+    compare(runs, steadyrag.Recipe(report_to="wandb"))
+    sent = Sent.read(runs[0])
+    assert {(run.project, run.display_name) for run in sent.runs} == {("steadyrag", "raft vs steady")}
+    assert sent.summary["compare/steady/change/fallback"] == 0.25
+    rows = [(r["model"], r["value"], r["change"]) for r in sent.table("compare/measures") if r["measure"] == "fallback"]
+    assert rows == [("base", 0.25, None), ("raft", 0.5, None), ("steady", 0.75, 0.25)]
+    assert b"2 runs, side by side" in sent.everything and b"Zed" not in sent.everything
