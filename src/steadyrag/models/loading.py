@@ -3,14 +3,17 @@
 import importlib.util
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
+from accelerate.utils import patch_environment
+from accelerate.utils.memory import clear_device_cache
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
-from steadyrag.errors import InputError
+from steadyrag.errors import InputError, SteadyragError
 from steadyrag.models import attention, hub
 from steadyrag.recipe import Recipe
 
@@ -36,6 +39,14 @@ def pick_dtype(recipe: Recipe) -> torch.dtype:
 def check_extras(recipe: Recipe) -> None:
     if recipe.load_in_4bit and importlib.util.find_spec("bitsandbytes") is None:
         raise InputError("`load_in_4bit` needs bitsandbytes. Install it with: pip install bitsandbytes")
+
+
+@contextmanager
+def explaining_full_memory(doing: str, mend: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise SteadyragError(f"The GPU ran out of memory while {doing}. {mend}") from error
 
 
 def load_base(recipe: Recipe, device_map: Any) -> Any:
@@ -68,12 +79,23 @@ def load_for_answering(recipe: Recipe) -> Any:
     """The whole base model for this process, whatever sharding the launcher has set up for training."""
     device = pick_device(recipe)
     unset_hf_deepspeed_config()
-    with mock.patch.dict(os.environ, FSDP_CPU_RAM_EFFICIENT_LOADING="False"):
-        return load_base(recipe, recipe.device_map if recipe.device_map and device.type != "cpu" else device).eval()
+    mend = "Set `device_map: auto` to spread it over all GPUs, or answer through an `endpoint`."
+    with patch_environment(FSDP_CPU_RAM_EFFICIENT_LOADING="False"), explaining_full_memory("loading the model", mend):
+        model = load_base(recipe, recipe.device_map if recipe.device_map and device.type != "cpu" else device)
+    places = set((getattr(model, "hf_device_map", None) or {}).values())
+    if len(places) > 1:
+        model.get_decoder().register_forward_hook(_to_the_inputs_device, with_kwargs=True)
+        if places & {"cpu", "disk"}:
+            log.warning("The GPUs cannot hold the whole model, so part of it is offloaded. Answering will be slow.")
+    return model.eval()
+
+
+def _to_the_inputs_device(decoder: Any, args: Any, kwargs: dict[str, Any], output: Any) -> None:
+    """`logits_to_keep` lies on the first GPU, and cannot index hidden states that lie on the last."""
+    ids = args[0] if args else kwargs["input_ids"]
+    output.last_hidden_state = output.last_hidden_state.to(ids.device)
 
 
 def release_memory() -> None:
     """Hand a dropped model's memory back before the next one is loaded."""
-    from accelerate.utils.memory import clear_device_cache
-
     clear_device_cache(garbage_collection=True)

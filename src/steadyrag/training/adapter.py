@@ -18,9 +18,9 @@ def gather_weights(model: Any) -> dict[str, torch.Tensor]:
         if not parameter.requires_grad:
             continue
         if hasattr(parameter, "ds_id"):  # Under ZeRO-3 the parameter itself is empty.
-            from deepspeed.zero import GatheredParameters
+            from deepspeed import zero
 
-            with GatheredParameters([parameter]):
+            with zero.GatheredParameters([parameter]):
                 whole = parameter.detach().clone()
         else:
             whole = parameter.full_tensor() if isinstance(parameter, DTensor) else parameter

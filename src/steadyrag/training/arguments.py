@@ -15,6 +15,7 @@ from steadyrag.errors import InputError
 from steadyrag.models import hub, loading, processes
 from steadyrag.recipe import Recipe
 from steadyrag.recipe.mistakes import nearest
+from steadyrag.training import launcher
 
 _PASSED_ON = (
     *("learning_rate", "lr_scheduler_type", "weight_decay", "max_grad_norm", "num_train_epochs", "max_steps", "seed"),
@@ -28,6 +29,7 @@ _REFUSED = (
     *("eval_strategy", "push_to_hub", "resume_from_checkpoint", "save_only_model", "ignore_data_skip"),
     *("auto_find_batch_size", "parallelism_config", "dataloader_drop_last", "average_tokens_across_devices"),
 )
+_THE_LAUNCHERS = ("deepspeed", "fsdp", "fsdp_config")
 
 
 def lora_config(recipe: Recipe) -> LoraConfig:
@@ -43,12 +45,15 @@ def lora_config(recipe: Recipe) -> LoraConfig:
 def check(recipe: Recipe) -> None:
     """Find the mistakes in the training keys, with no weights loaded."""
     loading.check_extras(recipe)
+    launcher.check()
     names = [field.name for field in dataclasses.fields(SFTConfig) if field.init]
     for name in recipe.trainer_args:
         if name not in names:
             raise InputError(f"`trainer_args` holds `{name}`, which SFTConfig does not take. {nearest(name, names)}")
         if name in _REFUSED:
             raise InputError(f"`trainer_args` holds `{name}`, but steadyrag does that job itself. Remove it.")
+        if name in _THE_LAUNCHERS:
+            raise InputError(f"`trainer_args` holds `{name}`. Set sharding in the config of `accelerate launch`.")
     config = hub.load_config(recipe)
     try:
         with torch.device("meta"):
@@ -85,17 +90,9 @@ def sft_config(recipe: Recipe, folder: Path, examples: int) -> SFTConfig:
         "disable_tqdm": not sys.stderr.isatty(),
     }
     try:
-        args = SFTConfig(**values | recipe.trainer_args)
+        with launcher.without_its_precision():
+            args = SFTConfig(**values | recipe.trainer_args)
     except (ValueError, TypeError) as error:
         raise InputError(f"TRL refuses the recipe's training keys: {error}") from error
-    if args.n_gpu > 1:
-        raise InputError(
-            f"This process sees {args.n_gpu} GPUs. Use them all with `accelerate launch -m steadyrag train …`, or "
-            "choose one with CUDA_VISIBLE_DEVICES=0."
-        )
-    if args.world_size != processes.count():
-        raise InputError(
-            f"{processes.count()} processes were launched, but each would train alone. Launch with --multi_gpu, or "
-            "with one of the shipped accelerate configs."
-        )
+    launcher.align(recipe, args)
     return args

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
+from torch.distributed.fsdp import FSDPModule
 from transformers import TrainerCallback
 
 from steadyrag.evaluation.monitor import Monitor
@@ -49,7 +50,15 @@ class Measurer(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, model: Any, **kwargs: Any) -> None:
         if state.global_step % self._every == 0:
+            trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
             values = self._monitor.measure(model.eval())
+            # With no backward pass, FSDP may leave gathered copies in place of the parameters. Switching the adapter
+            # off froze the parameters, and switching it on then thawed only the copies.
+            for module in model.modules():
+                if isinstance(module, FSDPModule):
+                    module.reshard()
+            for parameter in trained:
+                parameter.requires_grad_(True)
             model.train()
             listed = ", ".join(f"{name} {100 * value:.0f}" for name, value in values.items())
             log.info("Step %d, development questions: %s", state.global_step, listed)

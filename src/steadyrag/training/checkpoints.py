@@ -15,10 +15,18 @@ from steadyrag.files import remove, write_text
 _SEAL = "complete"
 
 
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.rpartition("-")[2])
+
+
 def sealed(folder: Path) -> list[Path]:
     """The whole checkpoints, oldest first."""
     found = (seal.parent for seal in folder.glob(f"checkpoint-*/{_SEAL}"))
-    return sorted(found, key=lambda path: int(path.name.rpartition("-")[2]))
+    return sorted(found, key=step_of)
+
+
+def latest(folder: Path) -> str | None:
+    return next(map(str, reversed(sealed(folder))), None)
 
 
 def seal(folder: Path, step: int, keep: int) -> None:
@@ -39,8 +47,8 @@ def discard_unsealed(folder: Path) -> None:
 
 def kept(folder: Path) -> str:
     """A sentence for an error message."""
-    whole = sealed(folder)
-    return f"The last good checkpoint, {whole[-1]}, is kept." if whole else "There is no checkpoint yet."
+    last = latest(folder)
+    return f"The last good checkpoint, {last}, is kept." if last else "There is no checkpoint yet."
 
 
 @contextmanager

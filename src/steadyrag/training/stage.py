@@ -1,7 +1,7 @@
 """The train stage: from `data/train.jsonl` to a checked adapter, resuming where it was cut off."""
 
 import logging
-import os
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from steadyrag.models import hub, loading, processes
 from steadyrag.models.chat import Chat
 from steadyrag.recipe import Recipe
 from steadyrag.runs import Run
-from steadyrag.training import adapter, arguments, checkpoints
+from steadyrag.training import adapter, arguments, checkpoints, launcher
 from steadyrag.training.callbacks import Log, Measurer, Reporter
 from steadyrag.training.examples import Examples, read_examples
 from steadyrag.training.trainer import SharedContextTrainer
@@ -30,18 +30,21 @@ def is_finished(recipe: Recipe, run: Run) -> bool:
     record = run.train_results if finished else run.checkpoints / "inputs.json"
     inputs = {"data_hash": digest_path(run.train_file)}
     if not finished:
-        inputs |= {"weights": hub.weights_identity(recipe), "processes": str(processes.count())}
+        launch = f"{launcher.strategy()}, world size {processes.count()}"
+        inputs |= {"weights": hub.weights_identity(recipe), "launch": launch}
     if record.is_file() and (finished or checkpoints.sealed(run.checkpoints)):
         before = read_json(record)
         causes = {
             "data_hash": "data/train.jsonl has changed since it was trained on",
             "weights": "the base model has changed since its checkpoints were written",
-            "processes": f"its checkpoints were written by {before.get('processes')} processes",
+            "launch": f"its checkpoints resume only under the launch that wrote them ({before.get('launch')})",
         }
-        if changed := [causes[name] for name in inputs if before[name] != inputs[name]]:
+        if changed := [causes[name] for name in inputs if before.get(name) != inputs[name]]:
             run.give_way(recipe, "train", changed[0])
             return is_finished(recipe, run)
-    if not finished:
+    if finished:
+        remove(run.checkpoints)
+    else:
         checkpoints.discard_unsealed(run.checkpoints)
         write_json(record, inputs)
     return finished
@@ -49,12 +52,9 @@ def is_finished(recipe: Recipe, run: Run) -> bool:
 
 def make_trainer(recipe: Recipe, chat: Chat, examples: Examples, folder: Path, track: Log) -> SharedContextTrainer:
     args = arguments.sft_config(recipe, folder, len(examples.encoded))
-    is_fsdp = os.environ.get("ACCELERATE_USE_FSDP") == "true"
-    if is_fsdp and os.environ.get("FSDP_VERSION", "2") != "2":
-        raise InputError("steadyrag trains with FSDP2, not FSDP1. Set `fsdp_version: 2` in the accelerate config.")
-    is_sharded = is_fsdp or (args.deepspeed_plugin is not None and args.deepspeed_plugin.zero_stage == 3)
-    # A sharded model is placed by its launcher. Any other goes straight to its device, not through CPU memory.
-    model = loading.load_base(recipe, None if is_sharded else args.device)
+    mend = "Shard it with the `zero3` or `fsdp2` accelerate config, or set `load_in_4bit`. `steadyrag plan` compares."
+    with loading.explaining_full_memory("loading the model", mend):
+        model = loading.load_base(recipe, launcher.placement(args))
     trainer = SharedContextTrainer(
         model,
         examples,
@@ -64,6 +64,8 @@ def make_trainer(recipe: Recipe, chat: Chat, examples: Examples, folder: Path, t
         processing_class=chat.tokenizer,
         peft_config=arguments.lora_config(recipe),
     )
+    if launcher.strategy() == "FSDP2" and not trainer.is_fsdp_enabled:
+        raise InputError("FSDP needs GPUs: without them nothing would be sharded. Launch with the `ddp` config.")
     trainer.remove_callback(PrinterCallback)
     trainer.remove_callback(ProgressCallback)
     trainer.add_callback(Reporter(track))
@@ -77,22 +79,30 @@ def train_adapter(recipe: Recipe, run: Run, chat: Chat, track: Log) -> None:
     trainer = make_trainer(recipe, chat, examples, run.checkpoints, track)
     if monitor and recipe.eval_steps:
         trainer.add_callback(Measurer(monitor, recipe.eval_steps, track))
-    resume = checkpoints.sealed(run.checkpoints)[-1:]
+    # One process decides, since on a network disk the others may still see an older listing.
+    resume = processes.on_first(lambda: checkpoints.latest(run.checkpoints))
     if resume:
-        log.info("Resuming from %s", resume[0])
-    metrics = trainer.train(resume_from_checkpoint=str(resume[0]) if resume else None).metrics
+        log.info("Resuming from %s", resume)
+    mend = "Lower `max_batch_tokens` or set `gradient_checkpointing: true`; the run resumes with either."
+    with loading.explaining_full_memory("training", mend):
+        metrics = trainer.train(resume_from_checkpoint=resume).metrics
 
     staged = run.checkpoints / "adapter"
     results: dict[str, Any] = {
         "format": FORMAT,
         **{name: value for name, value in metrics.items() if name != "total_flos"},
         "steps": trainer.state.global_step,
-        "resumed_from_step": int(resume[0].name.rpartition("-")[2]) if resume else 0,
+        "resumed_from_step": checkpoints.step_of(Path(resume)) if resume else 0,
         "examples": len(examples.encoded),
         "tokens_in_examples": sum(len(example.ids) for example in examples.encoded),
         "tokens_computed": trainer.tokens_computed,
         "world_size": trainer.args.world_size,
-        "log_history": trainer.state.log_history,
+        "strategy": launcher.strategy(),
+        # In float16 a skipped step has an infinite gradient norm, which JSON cannot hold.
+        "log_history": [
+            {name: value for name, value in entry.items() if math.isfinite(value)}
+            for entry in trainer.state.log_history
+        ],
     }
 
     def finish() -> None:

@@ -1,12 +1,14 @@
 """SFTTrainer, with each batch packed into prefix trees. The loss and gradients are those of the separate rows."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
 from datasets import Dataset
+from torch.nn.parallel import DistributedDataParallel
 from trl import SFTTrainer
 
 from steadyrag.errors import SteadyragError
@@ -46,6 +48,11 @@ class SharedContextTrainer(SFTTrainer):
     def get_resumed_dataloader(self, dataloader: Batches, num_batches: int) -> Batches:
         return dataloader.skipping(num_batches)
 
+    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+        # Resumed from its last checkpoint in the middle of an epoch, the Trainer would take one step too many.
+        if self.state.global_step < self.state.max_steps:
+            super()._run_epoch(*args, **kwargs)
+
     def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[list[Any], int]:
         """A step's batches as packs, and the number of trained tokens that the step has on all devices."""
         batches = [
@@ -67,13 +74,16 @@ class SharedContextTrainer(SFTTrainer):
         ends_step = state.sync_gradients
         loss = torch.zeros((), device=self.args.device)
         for number, packed in enumerate(inputs["packs"], 1):
+            is_last = ends_step and number == len(inputs["packs"])
             # DeepSpeed takes its optimizer step inside the backward pass that has this flag set.
-            state._set_sync_gradients(ends_step and number == len(inputs["packs"]))
-            loss += super().training_step(model, {"pack": packed}, num_items_in_batch)
+            state._set_sync_gradients(is_last)
+            with model.no_sync() if isinstance(model, DistributedDataParallel) and not is_last else nullcontext():
+                loss += super().training_step(model, {"pack": packed}, num_items_in_batch)
         if not self.accelerator.gather(loss).isfinite().all():
             raise SteadyragError(
                 f"The loss is not a number at step {self.state.global_step + 1}. {checkpoints.kept(self._folder)} "
-                "Lower `learning_rate`, or use `dtype: bfloat16` in place of float16."
+                "Lower `learning_rate`, or use `dtype: bfloat16` in place of float16, and start again in another "
+                "--output_dir."
             )
         return loss
 
