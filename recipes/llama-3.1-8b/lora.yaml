@@ -1,0 +1,23 @@
+# Llama-3.1-8B-Instruct with LoRA, on TriviaQA and its Wikipedia evidence.
+# Hardware: 1 GPU of 24 GB.
+# Command:  steadyrag run --config llama-3.1-8b/lora
+# Not yet run on a GPU: the hardware is what `steadyrag plan` estimates, and the settings are untuned.
+model_name_or_path: meta-llama/Llama-3.1-8B-Instruct
+output_dir: runs/llama-3.1-8b-lora
+
+dataset_name: mandarjoshi/trivia_qa
+dataset_config: rc.wikipedia
+max_train_examples: 32000
+max_test_questions: 2000
+passages_per_example: 5
+max_length: 2048
+max_new_tokens: 48
+
+method: steady
+lora_r: 16
+lora_alpha: 32
+learning_rate: 1.0e-4
+per_device_train_batch_size: 32
+gradient_accumulation_steps: 2
+max_batch_tokens: 4096
+gradient_checkpointing: true

@@ -1,0 +1,43 @@
+"""Will a recipe fit?"""
+
+from typing import Any
+
+from steadyrag.planning.setup import GIB, Setup
+from steadyrag.planning.workload import Workload
+from steadyrag.recipe import Recipe
+
+
+def plan(recipe: Recipe, *, gpus: int, gpu_memory: float, strategy: str | None = None) -> dict[str, Any]:
+    """Estimate the memory on each of `gpus` GPUs of `gpu_memory` GB, from the model's config alone.
+
+    `strategy` names a shipped accelerate config; the default is `ddp` where that fits, and else `zero3`. The result
+    has `fits`, the GiB of each part under `memory`, `steps`, `tokens`, and under `mends` changes that would fit.
+    """
+    asked = Setup(recipe, gpus, gpu_memory, "ddp" if strategy is None else strategy)
+    work = Workload.of(recipe)
+
+    from steadyrag.planning import memory
+    from steadyrag.planning.architecture import Architecture
+    from steadyrag.planning.fitting import Fitter
+    from steadyrag.training.arguments import lora_config, total_steps
+
+    model = Architecture.of(recipe, lora_config(recipe))
+    fitter = Fitter(model, work.longest, free_strategy=strategy is None)
+    setup = fitter.settled(asked)
+    fits = fitter.fits(setup)
+    pass_tokens, pass_answer_tokens = memory.pass_size(model, recipe, work.longest)
+    return {
+        "fits": fits,
+        "strategy": setup.strategy,
+        "memory": {stage: parts | {"total": sum(parts.values())} for stage, parts in fitter.stages(setup).items()},
+        "mends": [] if fits else fitter.mends(asked),
+        "parameters": model.parameters,
+        "adapter_parameters": model.adapter_parameters,
+        "model_size": memory.whole_weights(model, recipe) / GIB,
+        "pass_tokens": pass_tokens,
+        "pass_answer_tokens": pass_answer_tokens,
+        "built": work.built,
+        "examples": work.examples,
+        "steps": total_steps(recipe, work.examples or 0, gpus) or None,
+        "tokens": work.tokens(recipe, gpus),
+    }

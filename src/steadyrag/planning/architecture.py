@@ -1,0 +1,85 @@
+"""The sizes of a model and its adapter, counted on the meta device, where no weight is read or allocated."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from peft import LoraConfig, get_peft_model
+from peft.tuners.lora import LoraLayer
+from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.pytorch_utils import Conv1D
+
+from steadyrag.errors import InputError
+from steadyrag.files import read_json
+from steadyrag.models import attention, hub
+from steadyrag.recipe import Recipe
+
+# The public dimensions of the shipped recipes' models, whose repositories may be gated or out of reach.
+_SHIPPED = Path(__file__).with_name("architectures.json")
+
+
+def read_config(recipe: Recipe) -> Any:
+    """Unlike a run, a plan accepts a folder that has a config and no weights."""
+    name = recipe.model_name_or_path
+    if not Path(name).expanduser().is_dir():
+        shipped = read_json(_SHIPPED)
+        return AutoConfig.for_model(**shipped[name]) if name in shipped else hub.load_config(recipe)
+    with hub.explained(recipe):
+        return AutoConfig.from_pretrained(**hub.source(recipe), trust_remote_code=False)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    parameters: int
+    linear_parameters: int
+    """Those that 4-bit loading quantises: the linear layers' weights, but for the output layer's."""
+    adapter_parameters: int
+    adapter_inputs: int
+    """The input widths of one layer's LoRA modules, summed."""
+    layers: int
+    hidden: int
+    intermediate: int
+    query: int
+    """The width of all query heads together."""
+    key: int
+    vocabulary: int
+    packs: bool
+    """Whether several examples go through one forward pass."""
+
+    @classmethod
+    def of(cls, recipe: Recipe, lora: LoraConfig) -> Self:
+        config = read_config(recipe)
+        try:
+            with torch.device("meta"):
+                model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+        except ValueError as error:
+            raise InputError(f"The model {recipe.model_name_or_path} is not a causal language model.") from error
+        parameters = model.num_parameters()
+        linears = [m for m in model.modules() if isinstance(m, torch.nn.Linear | Conv1D)]
+        linear_parameters = sum(m.weight.numel() for m in linears if m is not model.get_output_embeddings())
+        try:
+            with torch.device("meta"):
+                adapted = get_peft_model(model, lora)
+        except ValueError as error:
+            raise InputError(f"`lora_target_modules` does not suit {recipe.model_name_or_path}: {error}") from error
+        text = config.get_text_config()
+        try:
+            layers, hidden, heads = text.num_hidden_layers, text.hidden_size, text.num_attention_heads
+        except AttributeError as error:
+            raise InputError(f"`plan` knows only transformers, and this model is a {config.model_type}.") from error
+        head = getattr(text, "head_dim", None) or hidden // heads
+        packs = recipe.attn_implementation in (None, "sdpa") and attention.obstacle(config, recipe.max_length) is None
+        return cls(
+            parameters=parameters,
+            linear_parameters=linear_parameters,
+            adapter_parameters=adapted.get_nb_trainable_parameters()[0],
+            adapter_inputs=sum(m.in_features for m in adapted.modules() if isinstance(m, LoraLayer)) // layers,
+            layers=layers,
+            hidden=hidden,
+            intermediate=getattr(text, "intermediate_size", None) or 4 * hidden,
+            query=heads * head,
+            key=(getattr(text, "num_key_value_heads", None) or heads) * head,
+            vocabulary=text.vocab_size,
+            packs=packs,
+        )

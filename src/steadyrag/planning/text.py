@@ -1,0 +1,41 @@
+"""A plan as text."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from steadyrag.report.table import aligned
+
+_PARTS = ("weights", "adapter", "optimizer", "activations", "cache", "logits", "reserve", "total")
+
+
+def describe(plan: Mapping[str, Any], gpus: int, gpu_memory: float) -> str:
+    stages = plan["memory"]
+    rows = [[part, *(f"{each[part]:.1f}" if part in each else "–" for each in stages.values())] for part in _PARTS]
+    hardware = f"{gpus} GPU{'s' * (gpus > 1)} of {gpu_memory:g} GB"
+    if gpus > 1 or plan["strategy"] != "ddp":
+        hardware += f" under accelerate/{plan['strategy']}"
+    lines = [
+        f"Parameters: {plan['parameters']:,} in the model, {plan['adapter_parameters']:,} in the adapter",
+        f"Training:   {_workload(plan)}",
+        f"One pass:   up to {plan['pass_tokens']:,} tokens, {plan['pass_answer_tokens']:,} of them answers",
+        "",
+        aligned([["GiB on each GPU", *stages], *rows]),
+        "",
+    ]
+    if plan["strategy"] == "zero3_offload":
+        lines.append(f"Offloading also takes over {plan['model_size']:.0f} GiB of CPU memory.")
+    if plan["fits"]:
+        return "\n".join([*lines, f"It fits {hardware}, by this estimate."])
+    over = " and ".join(f"{s} needs {p['total']:.1f} GiB" for s, p in stages.items() if p["total"] > gpu_memory)
+    lines.append(f"It does not fit {hardware}: {over}.")
+    if not plan["mends"]:
+        return "\n".join([*lines, "Use larger GPUs, a smaller model, or a lower `max_length`."])
+    flags = (" ".join(f"--{name} {str(value).lower()}" for name, value in mend.items()) for mend in plan["mends"])
+    return "\n".join([*lines, "It would fit with any one of these lines:", *(f"  {line}" for line in flags)])
+
+
+def _workload(plan: Mapping[str, Any]) -> str:
+    if plan["built"]:
+        return f"{plan['examples']:,} examples, {plan['steps']:,} steps, about {plan['tokens']:,} tokens"
+    known = ", ".join(f"{plan[name]:,} {name}" for name in ("examples", "steps", "tokens") if plan[name])
+    return f"{f'at most {known}' if known else 'steps and tokens not known'}; `steadyrag build` gives the counts"

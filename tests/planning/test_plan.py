@@ -1,0 +1,116 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from safetensors.torch import load_file
+
+import steadyrag
+from steadyrag import InputError, load_recipe
+from steadyrag.api.planning import plan
+from steadyrag.cli import main
+
+GIB = 2**30
+
+
+@pytest.fixture(autouse=True)
+def _away_from_real_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "layers", "hidden", "key", "intermediate"),
+    [  # The totals are those of the models' safetensors files on the Hub.
+        ("llama-3.1-8b/lora", 8_030_261_248, 32, 4096, 1024, 14336),
+        ("llama-3.3-70b/lora", 70_553_706_496, 80, 8192, 1024, 28672),
+        ("demo", 134_515_008, 30, 576, 192, 1536),
+    ],
+)
+def test_parameter_counts_are_exact_with_no_network(name, parameters, layers, hidden, key, intermediate):
+    found = plan(load_recipe(name), gpus=8, gpu_memory=80)
+    assert found["parameters"] == parameters
+    sides = 2 * (hidden + hidden) + 2 * (hidden + key) + 3 * (hidden + intermediate)
+    assert found["adapter_parameters"] == 16 * layers * sides
+    assert found["fits"] and found["strategy"] == ("zero3" if "70b" in name else "ddp")
+
+
+def test_a_folder_with_only_a_config_gives_the_counts_of_the_real_files(finished, tiny_model, tmp_path):
+    (tmp_path / "bare").mkdir()
+    shutil.copy(tiny_model / "config.json", tmp_path / "bare")
+    found = plan(finished.replace(model_name_or_path=str(tmp_path / "bare")), gpus=1, gpu_memory=8)
+    files = tiny_model / "model.safetensors", Path(finished.output_dir) / "adapter/adapter_model.safetensors"
+    counts = [sum(weight.numel() for weight in load_file(file).values()) for file in files]
+    assert [found["parameters"], found["adapter_parameters"]] == counts
+
+
+def test_four_bit_weights_take_what_bitsandbytes_gives_them(recipe):
+    from steadyrag.models.loading import load_base
+
+    recipe = recipe.replace(load_in_4bit=True, dtype="bfloat16")
+    weights = list(load_base(recipe, "cpu").parameters())
+    states = [weight.quant_state for weight in weights if hasattr(weight, "quant_state")]
+    tensors = [*weights, *(state.absmax for state in states), *(state.state2.absmax for state in states)]
+    held = sum(tensor.nbytes for tensor in tensors)
+    assert plan(recipe, gpus=1, gpu_memory=8)["model_size"] * GIB == pytest.approx(held, rel=0.002)
+
+
+def test_memory_follows_the_tokens_in_a_pass_and_not_the_batch(recipe):
+    def activations(**changes):
+        return plan(recipe.replace(**changes), gpus=1, gpu_memory=8)["memory"]["training"]["activations"]
+
+    assert activations(per_device_train_batch_size=512) == activations()
+    assert activations(max_batch_tokens=2048) == activations() / 2
+    assert activations(max_batch_tokens=16) == activations() / 4  # An example of `max_length` still needs its pass.
+    assert activations(attn_implementation="eager") <= activations() / 4
+
+
+def test_an_unbuilt_run_is_bounded_by_its_caps(recipe):
+    recipe = recipe.replace(max_steps=-1, num_train_epochs=2)
+    capped = plan(recipe.replace(max_train_examples=100), gpus=2, gpu_memory=8)
+    assert (capped["built"], capped["steps"], capped["tokens"]) == (False, 2 * 7, 2 * 100 * 1024)
+    uncapped = plan(recipe, gpus=2, gpu_memory=8)
+    assert (uncapped["examples"], uncapped["steps"], uncapped["tokens"]) == (None, None, None)
+    assert not Path(recipe.output_dir).exists()
+
+
+def test_a_built_run_has_the_steps_and_about_the_tokens_that_training_finds(recipe):
+    recipe = recipe.replace(max_steps=-1, method="plain")
+    trained = steadyrag.train(recipe)
+    found = plan(recipe, gpus=1, gpu_memory=8)
+    assert (found["built"], found["examples"], found["steps"]) == (True, trained["examples"], trained["steps"])
+    assert found["tokens"] == pytest.approx(trained["tokens_in_examples"], rel=0.1)
+    assert not plan(recipe.replace(passages_per_example=2), gpus=1, gpu_memory=8)["built"]
+
+
+def test_a_model_too_large_to_answer_on_one_gpu_is_told_to_spread_or_use_a_server():
+    recipe = load_recipe("llama-3.3-70b/lora", device_map=None)
+    found = plan(recipe, gpus=8, gpu_memory=80)
+    assert not found["fits"] and found["mends"] == [{"device_map": "auto"}]
+    assert plan(recipe.replace(endpoint="http://127.0.0.1:8000/v1"), gpus=8, gpu_memory=80)["fits"]
+
+
+def test_the_command_exits_1_where_it_will_not_fit_and_every_line_of_advice_works(capsys):
+    command = ["plan", "--config", "llama-3.1-8b/lora", "--gpu_memory", "16", "--gradient_checkpointing", "false"]
+    assert main(command) == 1
+    advice = capsys.readouterr().out.partition("these lines:\n")[2].splitlines()
+    assert advice[0].split() == ["--load_in_4bit", "true", "--gradient_checkpointing", "true"]
+    assert [main([*command, *line.split()]) for line in advice] == [0] * len(advice)
+
+
+@pytest.mark.parametrize(
+    ("hardware", "message"),
+    [
+        ({"gpus": 0, "gpu_memory": 80}, "--gpus"),
+        ({"gpus": 1, "gpu_memory": float("nan")}, "--gpu_memory"),
+        ({"gpus": 1, "gpu_memory": 80, "strategy": "zero4"}, "--strategy"),
+    ],
+)
+def test_impossible_hardware_is_refused(hardware, message):
+    with pytest.raises(InputError, match=message):
+        plan(load_recipe(), **hardware)
+
+
+def test_the_public_functions_are_imported_without_torch():
+    code = "import sys, steadyrag.api.planning, steadyrag.api.publishing; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
