@@ -5,10 +5,6 @@
 The same command resumes. A group size of 1 is a context built for each question.
 """
 
-import argparse
-import logging
-from pathlib import Path
-
 import studies
 
 import steadyrag
@@ -17,17 +13,11 @@ from steadyrag.report.table import aligned, points
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("dataset")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser = studies.parser(__doc__, "sharing")
     parser.add_argument("--examples", type=int, default=720)
     parser.add_argument("--group_sizes", type=int, nargs="+", default=[16])
     parser.add_argument("--seed", type=int, default=42)
-    parser.add_argument("--work_dir", type=Path, default=Path("runs/sharing"))
-    parser.add_argument("--output", type=Path, default=studies.RESULTS / "sharing.json")
     arguments = parser.parse_args()
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("steadyrag").setLevel(logging.INFO)
 
     scores, tokens = {}, {}
     for size in [*arguments.group_sizes, 1]:

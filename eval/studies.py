@@ -1,7 +1,10 @@
 """What the studies and benchmarks in this folder share: where results go, and the four measures alone."""
 
+import argparse
+import logging
 import os
 import platform
+import resource
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -20,6 +23,27 @@ from steadyrag.models.chat import Chat
 from steadyrag.runs import Run
 
 RESULTS = Path(__file__).parent / "results"
+
+
+def parser(description: str | None, name: str, dataset: bool = True) -> argparse.ArgumentParser:
+    """The arguments that every study takes. It also turns on the package's progress messages."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("steadyrag").setLevel(logging.INFO)
+    made = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    if dataset:
+        made.add_argument("dataset")
+    made.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    made.add_argument("--work_dir", type=Path, default=Path("runs") / name)
+    made.add_argument("--output", type=Path, default=RESULTS / f"{name}.json")
+    return made
+
+
+def peak_memory_gib() -> float:
+    """This process's peak resident memory."""
+    status = Path("/proc/self/status")
+    if status.exists():  # On Linux, `ru_maxrss` starts from the parent's peak.
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 2**20
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**30
 
 
 def hardware() -> str:

@@ -7,8 +7,8 @@ output_dir: runs/demo
 
 test_fraction: 0.18
 dev_fraction: 0.14
-max_train_examples: 1400
-max_test_questions: 400
+max_train_examples: 1000
+max_test_questions: 350
 passages_per_example: 4
 max_new_tokens: 24
 

@@ -13,7 +13,15 @@ from steadyrag.errors import InputError
 from steadyrag.files import remove, write_text
 from steadyrag.recipe import Recipe, Stage, dump_recipe, load_recipe
 
-_PATH_KEYS = ("model_name_or_path", "dataset_name", "test_dataset_name", "corpus", "dense_model", "judge")
+PATH_KEYS = (
+    "model_name_or_path",
+    "dataset_name",
+    "test_dataset_name",
+    "corpus",
+    "dense_model",
+    "judge",
+    "question_writer",
+)
 _MEND = "Choose another --output_dir, or add --overwrite_output_dir to replace them."
 
 TEST_SET_KEYS = ("test_dataset_name", "dataset_test_split")
@@ -27,10 +35,16 @@ EVALUATION_MAY_CHANGE = (
 
 def anchored(recipe: Recipe) -> Recipe:
     """The recipe with its local paths made absolute, so that it means the same from any working directory."""
-    named = {key: getattr(recipe, key) for key in _PATH_KEYS}
+    named = {key: getattr(recipe, key) for key in PATH_KEYS}
     paths = {key: Path(name).expanduser() for key, name in named.items() if name and name != "demo"}
     found = {key: str(path.resolve()) for key, path in paths.items() if os.path.exists(path)}  # noqa: PTH110
     return recipe.replace(**found)
+
+
+def public_name(name: str) -> str:
+    """A Hub id as it is, and of a local path only its last part: for whatever gets shared."""
+    path = Path(name).expanduser()
+    return path.resolve().name if name != "demo" and (path.is_absolute() or path.exists()) else name
 
 
 @dataclass(frozen=True)
@@ -115,7 +129,7 @@ class Run:
         """Delete the results of a stage and of those after it, if the recipe asks for that, and else refuse."""
         if not recipe.overwrite_output_dir:
             raise self.refusal(difference)
-        for key in _PATH_KEYS:
+        for key in PATH_KEYS:
             source = Path(getattr(anchored(recipe), key) or "")
             if any(source.is_relative_to(path.resolve()) for path in self.results(stage)):
                 raise InputError(f"Overwriting {self.root} would delete `{key}`, {source}. Move it out first.")

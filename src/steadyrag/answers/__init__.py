@@ -1,7 +1,7 @@
 """The one answer matcher. The builder uses it to keep answers out of distractors, and evaluation to score."""
 
-from steadyrag.answers.finding import could_reveal, mentions, spans, words
 from steadyrag.answers.claims import agree, gist, new_names
+from steadyrag.answers.finding import could_reveal, mentions, spans, words
 from steadyrag.answers.scoring import ABSTENTION, Outcome, Scorer, abstains, exact_match, f1
 
 __all__ = [

@@ -4,11 +4,12 @@ import re
 
 from steadyrag.answers.finding import words
 
-_FILLER = frozenset(
+_FILLER_WORDS = (
     "according after also am and answer are as at based be been but by called did do does for from had has have he her "
     "however i in is it its known located named not of on or passage passages question s she that their there they "
-    "this to was were which who with".split()
+    "this to was were which who with"
 )
+_FILLER = frozenset(_FILLER_WORDS.split())
 
 
 def _new_words(text: str, question: str) -> list[re.Match[str]]:
@@ -23,7 +24,7 @@ def new_names(text: str, question: str) -> list[re.Match[str]]:
 
 
 def gist(output: str, question: str) -> frozenset[str]:
-    """The output's new names and numbers, or all its new words where it has none: {"croatia"} for "Zadar is in Croatia"."""
+    """The output's new names and numbers, or else all its new words: {"croatia"} for "Zadar is in Croatia"."""
     found = new_names(output, question) or _new_words(output, question)
     return frozenset(words(" | ".join(word.group() for word in found)).split())
 

@@ -1,6 +1,5 @@
 """Build, train, evaluate and score."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from steadyrag.recipe import Recipe
 def run(recipe: Recipe) -> dict[str, Any]:
     """Build, train and evaluate, skipping what is finished and resuming what was cut off. Returns the metrics."""
     with session(recipe) as work:
-        work.train()
+        work.train(ahead=["eval"])
         return work.evaluate()
 
 
@@ -34,7 +33,7 @@ def eval(recipe: Recipe) -> dict[str, Any]:
         return work.evaluate()
 
 
-def score(file: str | Path, recipe: Recipe | None = None) -> Mapping[str, float]:
+def score(file: str | Path, recipe: Recipe | None = None) -> dict[str, float]:
     """Score any system's predictions: `n`, `exact_match`, `f1` and `match`, and `popqa` with that `scorer`.
 
     Of the recipe, only `columns`, `answer_pattern` and `scorer` are read.

@@ -1,23 +1,25 @@
 """One command's work in one run folder: which stages are needed, in which process, and under whose recipe."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from steadyrag import tracking
 from steadyrag.errors import RegressionError
 from steadyrag.files import read_json
 from steadyrag.models import processes
-from steadyrag.recipe import Recipe
+from steadyrag.recipe import Recipe, Stage
 from steadyrag.runs import EVALUATION_MAY_CHANGE, TEST_SET_KEYS, Run
-from steadyrag.tracking import Tracker, tracked
 
 if TYPE_CHECKING:
     from steadyrag.models.chat import Chat
 
 log = logging.getLogger(__name__)
+
+Ahead = Collection[Stage]
 
 
 def announce(recipe: Recipe) -> None:
@@ -49,14 +51,27 @@ class Session:
         return Chat.load(self.recipe)
 
     @cached_property
-    def tracker(self) -> Tracker:
-        return self._stack.enter_context(tracked(self.recipe)) if processes.rank() == 0 else Tracker()
+    def tracker(self) -> tracking.Tracker:
+        is_first = processes.rank() == 0
+        return self._stack.enter_context(tracking.tracked(self.recipe)) if is_first else tracking.Tracker()
 
-    def build(self, for_training: bool = False) -> dict[str, Any]:
+    def build(self, ahead: Ahead = ()) -> dict[str, Any]:
+        """`ahead` are the stages to come, whose mistakes are looked for before the long work of this one."""
         # Before any process group or sharding exists, so the first process can spread the model over its GPUs.
-        return processes.on_first(lambda: self._build(for_training))
+        return processes.on_first(lambda: self._build(ahead))
 
-    def _build(self, for_training: bool) -> dict[str, Any]:
+    def _check(self, ahead: Ahead) -> None:
+        self.chat  # noqa: B018  Loading it checks the model and the prompt.
+        if "train" in ahead:
+            from steadyrag.training import arguments
+
+            arguments.check(self.recipe)
+        if "eval" in ahead:
+            from steadyrag.evaluation import stage
+
+            stage.check(self.recipe, has_adapter="train" in ahead or self.run.adapter.is_dir())
+
+    def _build(self, ahead: Ahead) -> dict[str, Any]:
         recipe, run = self._as_built(), self.run
         conflict = run.conflict(recipe)
         if conflict and not recipe.overwrite_output_dir:
@@ -74,11 +89,8 @@ class Session:
         is_built = run.manifest.is_file() and not (conflict and conflict[0] == "build")
         # Everything that can be refused is tried before anything is deleted.
         sets = None if is_built else sources.read_sets(recipe)
+        self._check(ahead)
         chat = self.chat
-        if for_training:
-            from steadyrag.training import arguments
-
-            arguments.check(recipe)
         prepared = None if sets is None else sources.prepare(recipe, chat, sets)
         if conflict:
             run.give_way(recipe, *conflict)
@@ -92,7 +104,7 @@ class Session:
 
         tracker = self.tracker
         manifest = write_build(recipe, chat, prepared, run.data)
-        if for_training:
+        if ahead:
             log.info("%s", describe(manifest, recipe.resolved_method.mix))
         tracker.built(manifest)
         return manifest
@@ -106,8 +118,8 @@ class Session:
                 return self.recipe.replace(**{key: getattr(saved, key) for key in TEST_SET_KEYS})
         return self.recipe
 
-    def train(self) -> dict[str, Any]:
-        self.build(for_training=True)
+    def train(self, ahead: Ahead = ()) -> dict[str, Any]:
+        self.build(["train", *ahead])
 
         from steadyrag.training import stage
 
@@ -127,19 +139,17 @@ class Session:
         from steadyrag.evaluation.target import Target
         from steadyrag.evaluation.verdict import regressions
 
-        target = Target.of(recipe, run)
+        target, tracker = Target.of(recipe, run), self.tracker
         if processes.on_first(lambda: stage.is_finished(recipe, run, target)):
             log.info("The evaluation in %s is up to date.", target.folder)
+        elif recipe.endpoint or recipe.device_map:
+            processes.on_first(lambda: stage.evaluate_models(recipe, run, target, self.chat, split=False))
         else:
-            tracker = self.tracker
-            if recipe.endpoint or recipe.device_map:
-                processes.on_first(lambda: stage.evaluate_models(recipe, run, target, self.chat, split=False))
-            else:
-                stage.evaluate_models(recipe, run, target, self.chat, split=True)
-                processes.gather(None)
-            tracker.evaluated(target.folder.name, read_json(target.metrics), target.predictions)
+            stage.evaluate_models(recipe, run, target, self.chat, split=True)
+            processes.gather(None)
         log.info("Report: %s", target.report)
         metrics = read_json(target.metrics)
+        tracker.evaluated(target.folder.name, metrics, target.predictions)
         if recipe.fail_on_regression is not None and (fallen := regressions(metrics, recipe.fail_on_regression)):
             allowed = f"{100 * recipe.fail_on_regression:g}"
             raise RegressionError(f"More than the {allowed} points allowed were lost: {'; '.join(fallen)}.", metrics)
@@ -156,7 +166,7 @@ class Session:
             raise run.refusal(conflict[1])
         if is_trained and not run.adapter.is_dir():
             log.warning("Training has not finished, so only the base model is evaluated.")
-        self.chat  # noqa: B018  A model that cannot be had is found before anything is written.
+        self._check(["eval"])
         if conflict:
             run.give_way(recipe, *conflict)
         if not run.results("build"):
@@ -167,6 +177,7 @@ class Session:
 def session(recipe: Recipe) -> Iterator[Session]:
     announce(recipe)
     run = Run.of(recipe)
+    processes.on_first(lambda: tracking.check(recipe))
     with ExitStack() as stack:
         processes.on_first(lambda: stack.enter_context(run.locked()))
         yield Session(recipe, run, stack)

@@ -9,8 +9,7 @@ from steadyrag.errors import InputError
 from steadyrag.files import FORMAT, atomic, digest, digest_path, read_json, remove, write_json, write_jsonl
 from steadyrag.models import processes
 from steadyrag.recipe import Recipe
-from steadyrag.runs import Run, anchored
-from steadyrag.tracking.contents import public_name
+from steadyrag.runs import Run, anchored, public_name
 
 log = logging.getLogger(__name__)
 

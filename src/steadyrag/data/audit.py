@@ -14,7 +14,7 @@ from steadyrag.data.sources import Side
 from steadyrag.files import read_jsonl
 from steadyrag.models.chat import Chat
 
-_MEASURED = 2000  # Examples whose tokens are counted; more would not move the figures.
+_MEASURED = 1000  # Examples whose tokens are counted; more would not move the figures.
 
 
 def audit(examples: Sequence[Example], test: Side, chat: Chat) -> dict[str, Any]:

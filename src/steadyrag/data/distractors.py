@@ -5,7 +5,7 @@ A ranking need not be safe or long enough: the context builder rejects what hold
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from steadyrag.answers import words
 from steadyrag.data.slots import Slot
@@ -18,7 +18,7 @@ from steadyrag.records import Question
 _DEPTH = 12  # Candidates ranked for each passage of a context: many are unsafe, or already in another context.
 _SCORED = 3  # Of those, how many the model is asked about.
 
-Rankings = list[list[int]]
+Ranked = list[list[int]]
 
 
 @dataclass(frozen=True)
@@ -29,25 +29,25 @@ class Request:
     model: LocalModel
 
 
-def _random(request: Request) -> Rankings:
+def _random(request: Request) -> Ranked:
     return [[] for _ in request.questions]
 
 
-def _search(kind: str) -> Callable[[Request], Rankings]:
-    def rank(request: Request) -> Rankings:
+def _search(kind: str) -> Callable[[Request], Ranked]:
+    def rank(request: Request) -> Ranked:
         return request.side.pool.search(kind, [q.question for q in request.questions], _DEPTH * request.count)
 
     return rank
 
 
-def _retrieved(request: Request) -> Rankings:
+def _retrieved(request: Request) -> Ranked:
     pool = request.side.pool
     misses = ([pool.number(p) for p in q.passages if p.relevant is False] for q in request.questions)
     own = ([number for number in numbers if number is not None] for numbers in misses)
     return [first + rest for first, rest in zip(own, _search("bm25")(request), strict=True)]
 
 
-def _model(request: Request) -> Rankings:
+def _model(request: Request) -> Ranked:
     """The BM25 candidates under which the base model is least likely to give the answer."""
     pool, chat = request.side.pool, request.model.chat
     rankings = _search("bm25")(request)
@@ -64,7 +64,7 @@ def _model(request: Request) -> Rankings:
 
 @dataclass(frozen=True)
 class Kind:
-    rank: Callable[[Request], Rankings]
+    rank: Callable[[Request], Ranked]
     shareable: bool = True
     """False where the ranking is worth having only for the very question that it was made for."""
 
@@ -78,7 +78,7 @@ KINDS: dict[Distractors, Kind] = {
 }
 
 
-def same_subject(request: Request) -> Rankings:
+def _same_subject(request: Request) -> Ranked:
     """For each question, the evidence for other relations of its subject.
 
     Without these, "copy the passage that names the subject" would solve the whole task.
@@ -93,3 +93,22 @@ def same_subject(request: Request) -> Rankings:
         numbers = (request.side.pool.number(p) for q in others if q.relation != question.relation for p in q.evidence)
         rankings.append([number for number in numbers if number is not None])
     return rankings
+
+
+@dataclass
+class Rankings:
+    """By question id, the numbers in the pool of its candidate distractors."""
+
+    kind: Distractors
+    ranked: dict[str, list[int]] = field(default_factory=dict)
+    same_subject: dict[str, list[int]] = field(default_factory=dict)
+
+    @property
+    def is_random(self) -> bool:
+        return self.kind == "random"
+
+    def extend(self, request: Request) -> None:
+        new = {question.id: question for question in request.questions if question.id not in self.ranked}
+        request = replace(request, questions=list(new.values()))
+        self.ranked |= zip(new, KINDS[self.kind].rank(request), strict=True)
+        self.same_subject |= zip(new, (_random if self.is_random else _same_subject)(request), strict=True)

@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Callable
 
-from steadyrag.evaluation.predicting import Row
+from steadyrag.evaluation.measures import Row
 from steadyrag.models import endpoint
 from steadyrag.models.answering import Generator, LocalModel, answer
 from steadyrag.models.chat import Chat

@@ -9,7 +9,9 @@ import numpy as np
 from steadyrag.answers import agree, gist, words
 from steadyrag.data.labels import CITATION
 from steadyrag.evaluation.intervals import Estimate, Scores, difference, share
-from steadyrag.evaluation.predicting import Row
+
+Row = dict[str, Any]
+"""A row of `eval/predictions.jsonl`."""
 
 FOUR = ("retention", "fallback", "context_use", "update_following")
 _POPULARITY_BINS = 5

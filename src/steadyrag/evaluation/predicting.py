@@ -3,15 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from steadyrag.answers import Scorer, abstains
 from steadyrag.data.held_out import Cases
 from steadyrag.data.slots import Example
+from steadyrag.evaluation.measures import Row
 from steadyrag.models.answering import Answer, Generator, answer
 from steadyrag.models.chat import Chat
-
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)

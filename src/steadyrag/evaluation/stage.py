@@ -11,7 +11,8 @@ from steadyrag.data import held_out, sources
 from steadyrag.errors import InputError
 from steadyrag.evaluation import drift, measures
 from steadyrag.evaluation.judging import Judge
-from steadyrag.evaluation.predicting import Examiner, Row
+from steadyrag.evaluation.measures import Row
+from steadyrag.evaluation.predicting import Examiner
 from steadyrag.evaluation.target import Target
 from steadyrag.evaluation.verdict import judged, verdict
 from steadyrag.files import FORMAT, digest, digest_path, read_json, remove, write_json, write_jsonl
@@ -20,9 +21,11 @@ from steadyrag.models.answering import Generator, LocalModel, base_generator
 from steadyrag.models.chat import Chat
 from steadyrag.prompts import IGNORE_NOISE
 from steadyrag.recipe import Recipe
+from steadyrag.records import Passage
 from steadyrag.report.page import write_report
 from steadyrag.report.sheet import write_changes
-from steadyrag.runs import Run, anchored
+from steadyrag.retrieval import open_retriever
+from steadyrag.runs import Run, anchored, public_name
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +45,20 @@ def is_finished(recipe: Recipe, run: Run, target: Target) -> bool:
     )
 
 
+def check(recipe: Recipe, has_adapter: bool) -> None:
+    """Find what would stop the evaluation, so that `run` can say so before it trains."""
+    if has_adapter and recipe.endpoint and recipe.endpoint_adapter is None:
+        raise InputError("Set `endpoint_adapter` to the name under which `endpoint` serves this run's adapter.")
+    if recipe.judge:
+        Judge(recipe, recipe.judge, split=False)
+    if recipe.test_distractors == "dense":
+        open_retriever("dense", [Passage("probe")], recipe.dense_model)
+
+
 def _tuned(recipe: Recipe, run: Run, chat: Chat) -> Generator | None:
     if recipe.endpoint is None:
         return LocalModel(recipe, chat, run.adapter) if run.adapter.is_dir() else None
     if recipe.endpoint_adapter is None:
-        if run.adapter.is_dir():
-            raise InputError("Set `endpoint_adapter` to the name under which `endpoint` serves this run's adapter.")
         return None
     from steadyrag.models.endpoint import Endpoint
 
@@ -125,7 +136,7 @@ def _write(target: Target, metrics: dict[str, Any], rows: list[Row]) -> None:
 
 
 def _scorer_name(recipe: Recipe) -> str:
-    judge = recipe.judge and f"judge {_public(recipe.judge)}"
+    judge = recipe.judge and f"judge {public_name(recipe.judge)}"
     return ", ".join(filter(None, (recipe.scorer, recipe.answer_pattern and f"pattern {recipe.answer_pattern}", judge)))
 
 
@@ -141,19 +152,13 @@ def _test_hash(cases: held_out.Cases) -> str:
     )
 
 
-def _public(name: str) -> str:
-    """A Hub id as it is, and of a local path only its last part: results get shared."""
-    path = Path(name).expanduser()
-    return path.name if name != "demo" and (path.is_absolute() or path.exists()) else name
-
-
 def _description(recipe: Recipe) -> dict[str, Any]:
     shown = ("method", "mix", "distractors", "noise_target", "conflict_target", "seed", "eval_split")
     tested = ("passages_per_example", "test_distractors", "max_new_tokens")
     values = recipe.to_dict()
     return {
-        "model": _public(recipe.model_name_or_path),
-        "dataset": _public(recipe.dataset_name),
-        "test_dataset": _public(recipe.test_dataset_name or recipe.dataset_name),
+        "model": public_name(recipe.model_name_or_path),
+        "dataset": public_name(recipe.dataset_name),
+        "test_dataset": public_name(recipe.test_dataset_name or recipe.dataset_name),
         **{key: values[key] for key in (*shown, *tested)},
     }

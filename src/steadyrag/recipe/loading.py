@@ -10,7 +10,7 @@ import yaml
 
 from steadyrag.errors import InputError
 from steadyrag.recipe.mistakes import nearest
-from steadyrag.recipe.schema import Recipe
+from steadyrag.recipe.schema import Recipe, overridden
 
 _BOOL = "tag:yaml.org,2002:bool"
 _DROPPED_TAGS = (_BOOL, "tag:yaml.org,2002:timestamp")
@@ -34,7 +34,7 @@ _Loader.yaml_implicit_resolvers = {
     first: [(tag, pattern) for tag, pattern in resolvers if tag not in _DROPPED_TAGS]
     for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
 }
-_Loader.add_implicit_resolver(_BOOL, re.compile(r"^(?:true|false)$", re.IGNORECASE), list("tTfF"))
+_Loader.add_implicit_resolver(_BOOL, re.compile(r"^(?:true|True|TRUE|false|False|FALSE)$"), list("tTfF"))
 
 
 class _Dumper(yaml.SafeDumper):
@@ -104,10 +104,10 @@ def load_recipe(config: str | Path | None = None, **overrides: Any) -> Recipe:
     if values.get("report_to") in ([], ["none"], ["wandb"]):  # TRL also takes a list here.
         values["report_to"] = (values["report_to"] or ["none"])[0]
     try:
-        recipe = Recipe(**values)
+        return Recipe(**overridden(values, overrides))
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    return recipe.replace(**overrides)
+        is_in_the_file = not any(f"`{name}`" in str(error) for name in overrides)
+        raise InputError(f"{path}: {error}" if is_in_the_file else str(error)) from None
 
 
 def _kinds(annotation: Any) -> set[Any]:

@@ -46,6 +46,11 @@ METHOD_KEYS = ("mix", "distractors", "noise_target")
 SECRET_KEYS = ("hub_token",)
 
 
+def overridden(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    is_another_method = "method" in changes and changes["method"] != values.get("method", changes["method"])
+    return {**values, **(dict.fromkeys(METHOD_KEYS) if is_another_method else {}), **changes}
+
+
 def key(default: Any, stage: Stage, description: str) -> Any:
     """A key whose value changes the results of `stage` and of those after it; `none` changes no results."""
     return Field(default, description=description, json_schema_extra={"stage": stage})
@@ -79,7 +84,7 @@ class Recipe(BaseModel):
     retriever: Literal["bm25", "dense"] = key("bm25", "build", "How questions without passages get them from `corpus`.")
     dense_model: Name = key("intfloat/e5-small-v2", "build", "The encoder for dense retrieval and `dense` distractors. Needs the `dense` extra.")
     split_by: Name | None = key(None, "build", "A field whose groups stay on one side of the split.")
-    split_seed: Seed = key(0, "build", "Seeds the split and the test contexts, so that runs with different `seed` can be paired.")
+    split_seed: Seed = key(0, "build", "Seeds the split, the test contexts and the passages that `questions` samples, so that runs with different `seed` can be paired.")
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = key(0.2, "build", "The share of questions held out for the verdict.")
     dev_fraction: Fraction = key(0.1, "build", "The share of questions held out for choosing settings.")
     max_train_examples: Count | None = key(None, "build", "A cap on training examples.")
@@ -233,8 +238,7 @@ class Recipe(BaseModel):
 
     def replace(self, **changes: Any) -> "Recipe":
         """A copy with some keys changed. Another `method` brings its own mix, distractors and noise target."""
-        reset = dict.fromkeys(METHOD_KEYS) if changes.get("method", self.method) != self.method else {}
-        return Recipe(**{**self.model_dump(), **reset, **changes})
+        return Recipe(**overridden(self.model_dump(), changes))
 
     def to_dict(self) -> dict[str, Any]:
         """Every key, with the preset and the prompt written out and no secrets: what `recipe.yaml` holds."""

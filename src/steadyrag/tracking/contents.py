@@ -7,11 +7,8 @@ from typing import Any
 
 from steadyrag.files import read_jsonl
 from steadyrag.recipe import Recipe
+from steadyrag.runs import PATH_KEYS, public_name
 
-_PATHS = (
-    *("output_dir", "model_name_or_path", "dataset_name", "test_dataset_name", "corpus", "dense_model"),
-    *("judge", "question_writer", "endpoint_model", "endpoint_adapter"),
-)
 _ADDRESSES = ("endpoint", "judge_endpoint")
 _PROMPT = ("system_prompt", "prompt_template")
 _SECRET = re.compile("token|key|secret|password", re.IGNORECASE)
@@ -25,12 +22,6 @@ PREDICTION_COLUMNS = (
 )
 
 
-def public_name(name: str) -> str:
-    """A Hub id as it is, and of a local path only its last part."""
-    path = Path(name).expanduser()
-    return path.resolve().name if path.is_absolute() or path.exists() else name
-
-
 def _may_send_prompt(recipe: Recipe) -> bool:
     """A user's own prompt may hold their examples."""
     return recipe.log_examples or recipe.prompt == Recipe().prompt
@@ -38,7 +29,7 @@ def _may_send_prompt(recipe: Recipe) -> bool:
 
 def config(recipe: Recipe) -> dict[str, Any]:
     values = recipe.to_dict()
-    values |= {key: public_name(values[key]) for key in _PATHS if values[key]}
+    values |= {key: public_name(values[key]) for key in PATH_KEYS if values[key]}
     values["output_dir"] = Path(recipe.output_dir).expanduser().resolve().name
     values |= {key: _WITHHELD for key in (*_ADDRESSES, *(() if _may_send_prompt(recipe) else _PROMPT)) if values[key]}
     return values | {"trainer_args": _without_secrets(values["trainer_args"])}

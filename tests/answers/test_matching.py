@@ -1,0 +1,118 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import steadyrag
+from steadyrag.answers import Scorer, agree, could_reveal, exact_match, f1, gist, mentions, spans, words
+
+PREDICTIONS = Path(__file__).parents[3] / "shared" / "data" / "predictions"
+
+
+@pytest.mark.parametrize(
+    ("output", "answers", "outcome"),
+    [
+        ("He was born in Helsinki.", ["Helsinki"], "right"),
+        ("Helsinki[1]", ["Helsinki"], "right"),
+        ('{"answer":"Helsinki"}', ["Helsinki"], "right"),
+        ("“Helsinki”", ["Helsinki"], "right"),
+        ("SAO PAULO", ["São Paulo"], "right"),
+        ("Beatles", ["The Beatles"], "right"),
+        ("a police officer", ["politician", "pol"], "wrong"),
+        ("It is in Norway, no doubt", ["India", "IN", "NO"], "wrong"),
+        ("Mumbai, IN", ["India", "IN"], "right"),
+        ("in the U.S. today", ["US"], "right"),
+        ("Her blood type is A+.", ["A+"], "right"),
+        ("It is a rare type", ["A+"], "wrong"),
+        ("A-", ["A+"], "wrong"),
+        ("written in C++", ["C"], "wrong"),
+        ("written in C", ["C++"], "wrong"),
+        ("首都是北京市。", ["北京"], "right"),
+        ("twenty-one years", ["21"], "right"),
+        ("1,500", ["1500"], "right"),
+        ("3.14", ["14"], "wrong"),
+        ("", ["Paris"], "wrong"),
+        ("anything", [""], "wrong"),
+        ("I don’t know.", ["Paris"], "abstained"),
+        ("The passages don't mention Paris, so I can't say", ["Paris"], "abstained"),
+        ("I'm sorry, but I don't know. Could you say more?", ["Paris"], "abstained"),
+        ("The passages don't say, but it is Paris.", ["Paris"], "right"),
+        ("The passages don't mention Paris, but it is Lyon.", ["Paris"], "wrong"),
+        ("Paris. I'm not sure of the year.", ["Paris"], "right"),
+        ("The song is I Don't Know.", ["I Don't Know"], "right"),
+    ],
+)
+def test_an_output_is_right_wrong_or_abstained(output, answers, outcome):
+    assert Scorer().outcome(output, answers) == outcome
+
+
+def test_popqa_scorer_takes_raw_substrings():
+    assert Scorer("popqa").outcome("a police officer", ["pol"]) == "right"
+
+
+def test_answer_pattern_scores_only_its_last_match():
+    scorer = Scorer(pattern=r"Answer: (.*)")
+    assert scorer.outcome("Paris is tempting.\nAnswer: Paris\nAnswer: Lyon", ["Paris"]) == "wrong"
+    assert scorer.outcome("Not Lyon.\nAnswer: Paris", ["Paris"]) == "right"
+    assert scorer.outcome("Paris", ["Paris"]) == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("It sold for $44bn.", "44 billion"),
+        ("It sold for 44 billion dollars.", "$44bn"),
+        ("It sold for 44,000,000,000.", "44 billion"),
+        ("44 billion", "44"),
+        ("the 3rd season", "3"),
+        ("ZÜRICH's lake", "Zurich"),
+        ("Lodz", "Łódź"),
+        ("by ONeill", "O'Neill"),
+        ("Spider-Man", "Spiderman"),
+    ],
+)
+def test_another_spelling_still_reveals_the_answer(text, answer):
+    assert could_reveal(text, [answer])
+
+
+def test_part_of_a_word_or_number_reveals_nothing():
+    assert not could_reveal("Parisians numbered 144 in 1944.", ["Paris", "44"])
+
+
+def test_spans_point_into_the_original_text_and_prefer_the_longer_alias():
+    text = "In New York City, or new york."
+    assert [text[a:b] for a, b in spans(text, ["New York", "New York City"])] == ["New York City", "new york"]
+
+
+def test_squad_scores_by_hand():
+    assert exact_match("The  Eiffel Tower!", ["louvre", "eiffel tower"])
+    assert not exact_match("Eiffel", ["eiffel tower"])
+    assert f1("the tall Eiffel Tower", ["Eiffel", "Eiffel Tower"]) == pytest.approx(2 * (2 / 3) / (2 / 3 + 1))
+
+
+def test_outputs_agree_on_their_claim_whatever_their_wording():
+    question = "Which country is Zadar in?"
+    assert gist("Zadar is a city in Croatia [2].", question) == {"croatia"}
+    assert agree("Zadar is a city in Croatia.", "Croatia", question)
+    assert not agree("Zadar is in Croatia.", "Zadar is in Serbia.", question)
+
+
+@given(st.text(), st.text())
+def test_any_text_can_be_scored_and_what_is_mentioned_is_revealed(text, answer):
+    assert Scorer().outcome(text, [answer]) in ("right", "wrong", "abstained")
+    assert 0 <= f1(text, [answer]) <= 1
+    assert could_reveal(text, [answer]) or not mentions(text, [answer])
+    assert all(0 <= start < end <= len(text) for start, end in spans(text, [answer]))
+
+
+@given(st.text(st.characters(categories=["L", "Nd", "Zs"])).filter(words))
+def test_an_answer_is_found_inside_a_sentence(answer):
+    assert mentions(f"Surely: {answer}; yes.", [answer])
+
+
+@pytest.mark.skipif(not PREDICTIONS.is_dir(), reason="needs the published predictions")
+@pytest.mark.parametrize(("name", "exact", "overlap"), [("DPR", 0.4091, 0.4778), ("FiD", 0.4648, 0.5369)])
+def test_published_figures_are_reproduced(name, exact, overlap):
+    found = steadyrag.score(PREDICTIONS / f"NQ_{name}.jsonl")
+    assert (found["n"], round(found["exact_match"], 4), round(found["f1"], 4)) == (3610, exact, overlap)

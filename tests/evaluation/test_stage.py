@@ -1,0 +1,133 @@
+"""The eval stage, with a scripted model whose measures are known in advance."""
+
+import csv
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import steadyrag
+from steadyrag.cli import main
+from steadyrag.evaluation import stage
+from steadyrag.models.answering import Answer, LocalModel
+from steadyrag.runs import Run
+from tests import tiny
+
+ROWS = tiny.records(towns=120)
+ANSWERS = [answer for _, _, answers in tiny.RELATIONS.values() for answer in answers.split()]
+
+
+def reply(messages, tuned):
+    """Both know the rivers. The base model copies the first name it sees; the tuned one never reads a passage."""
+    context, _, question = messages[-1]["content"].rpartition("Question: ")
+    row = next((row for row in ROWS if row["question"] in question), None)
+    copied = re.search("|".join(ANSWERS), context)
+    if copied and not tuned:
+        return copied.group()
+    return row["answers"][0] if row and row["relation"] == "river" else "=Nobody <script>"
+
+
+@pytest.fixture
+def scripted(recipe, tmp_path, monkeypatch):
+    def generate(self, prompts):
+        yield {index: Answer(reply(messages, self.adapter), False) for index, messages in enumerate(prompts)}
+
+    monkeypatch.setenv("STEADYRAG_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(LocalModel, "generate", generate)
+    return recipe.replace(dataset_name=str(tiny.write_rows(tmp_path / "rows.jsonl", ROWS)), test_fraction=0.4)
+
+
+def values(metrics, model):
+    return [metrics["models"][model][m]["value"] for m in ("retention", "fallback", "context_use", "update_following")]
+
+
+def test_a_model_that_ignores_context_wins_fallback_and_is_told_what_it_lost(scripted):
+    metrics = steadyrag.run(scripted.replace(sweeps=True, prompt_control=True))
+    run = Run.of(scripted)
+    assert metrics == json.loads((run.eval / "metrics.json").read_text())
+    assert metrics["questions"]["known"] == metrics["models"]["base"]["fallback"]["n"] == 48
+    assert (values(metrics, "base")[:2], values(metrics, "tuned")) == ([1, 0], [1, 1, 0, 0])
+    assert metrics["differences"]["fallback"] == {"value": 1, "low": 1, "high": 1, "n": 48}
+    assert metrics["models"]["base"]["misled"]["value"] == 1
+    assert re.search("Got worse: context_use fell.*update_following fell", metrics["verdict"])
+    sweeps = metrics["breakdowns"]["base"]["sweeps"]
+    assert [sweeps[f"relevant/position={place}"]["value"] for place in (1, 2, 3)] == [1, 0, 0]
+    assert sweeps["relevant/distractors=0"]["value"] == 1
+    assert set(metrics["controls"]) == {"commonest_answer", "prompted"}
+
+    rows = tiny.read_rows(run.eval / "predictions.jsonl")
+    cases = {m: [(r["question_id"], r["passages"]) for r in rows if r["model"] == m] for m in ("base", "tuned")}
+    assert cases["base"] == cases["tuned"]
+    tested = {row["subject"] for row in tiny.read_rows(run.data / "test.jsonl")}
+    assert {passage["title"] for row in rows for passage in row["passages"]} == tested
+
+    page = run.report.read_text()
+    assert "Fixed by tuning" in page
+    assert "=Nobody &lt;script&gt;" in page
+    assert "<script" not in page
+    assert not re.search(r'(src|href)="(?!data:)', page)
+    with (run.eval / "changes.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert "'=Nobody <script>" in {row["tuned"] for row in csv.DictReader(file)}
+
+
+def test_a_regression_exits_3_after_the_results_are_printed(scripted, capsys):
+    steadyrag.train(scripted)
+    assert main(["eval", "--output_dir", scripted.output_dir, "--fail_on_regression", "0.05"]) == 3
+    printed = capsys.readouterr()
+    assert "update_following" in printed.out
+    assert "More than the 5 points allowed" in printed.err
+
+
+def test_the_test_cases_depend_on_no_training_key(scripted, tmp_path):
+    training = {"method": "steady", "seed": 5, "share_contexts": False, "max_train_examples": 9, "lora_r": 2}
+    other = scripted.replace(output_dir=str(tmp_path / "other"), **training)
+    steadyrag.build(other)
+    first, second = steadyrag.eval(scripted), steadyrag.eval(other)
+    assert (first["test_hash"], first["known_hash"]) == (second["test_hash"], second["known_hash"])
+    assert list(first["models"]) == ["base"]
+    assert first["verdict"].startswith("There is no adapter")
+    assert steadyrag.eval(scripted.replace(test_distractors="random"))["test_hash"] != first["test_hash"]
+
+
+@pytest.mark.parametrize("command", [steadyrag.eval, steadyrag.run])
+def test_another_test_set_goes_in_its_own_folder_without_the_questions_trained_on(finished, tmp_path, command):
+    run = Run.of(finished)
+    before = {path: path.read_bytes() for path in (run.eval / "metrics.json", run.report)}
+    trained = tiny.read_rows(run.train_file)[0]
+    rows = [row | {"question": f"Say: {row['question']}"} for row in tiny.records(towns=8)]
+    rows.append({"question": trained["question"], "answers": trained["answers"]})
+    metrics = command(finished.replace(test_dataset_name=str(tiny.write_rows(tmp_path / "other.jsonl", rows))))
+    assert (metrics["questions"]["total"], metrics["questions"]["left_out_as_trained_on"]) == (16, 1)
+    assert (run.eval / "other" / "report.html").is_file()
+    assert before == {path: path.read_bytes() for path in before}
+    assert run.saved_recipe().test_dataset_name is None
+
+
+def test_logs_without_gold_answers_get_memory_agreement_and_a_sheet(recipe, tmp_path):
+    corpus = tiny.write_rows(tmp_path / "corpus.jsonl", [row["passages"][0] for row in ROWS[:60]])
+    turns = [
+        [{"role": "user", "content": r["question"]}, {"role": "assistant", "content": "LOGGED"}] for r in ROWS[:60]
+    ]
+    logs = tiny.write_rows(tmp_path / "logs.jsonl", [{"messages": messages} for messages in turns])
+    metrics = steadyrag.run(recipe.replace(dataset_name=str(logs), corpus=str(corpus), method="steady"))
+    assert metrics["models"]["tuned"]["memory_agreement"]["n"] == 12
+    assert metrics["models"]["tuned"]["closed_book"] == {"value": None, "low": None, "high": None, "n": 0}
+    assert "LOGGED" not in Run.of(recipe).train_file.read_text()
+    assert len((Path(recipe.output_dir) / "eval" / "changes.csv").read_bytes().splitlines()) > 1
+
+
+def test_finished_work_is_skipped_and_a_new_evaluation_key_redoes_only_the_evaluation(finished, monkeypatch):
+    run = Run.of(finished)
+    kept = {path: path.stat().st_mtime_ns for path in (run.train_file, run.train_results)}
+    first = steadyrag.run(finished)
+    assert steadyrag.run(finished.replace(sweeps=True))["breakdowns"] != first["breakdowns"]
+    monkeypatch.setattr(stage, "evaluate_models", lambda *_, **__: pytest.fail("evaluated again"))
+    steadyrag.run(finished.replace(sweeps=True, max_batch_tokens=99))
+    assert kept == {path: path.stat().st_mtime_ns for path in kept}
+
+
+def test_the_drift_of_a_real_adapter_is_measured(finished):
+    drift = json.loads((Run.of(finished).eval / "metrics.json").read_text())["drift"]
+    assert drift["added_loss"]["n"] == 16
+    assert drift["added_loss"]["low"] > 0

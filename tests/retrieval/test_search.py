@@ -1,0 +1,68 @@
+import random
+
+import bm25s
+import numpy as np
+import pytest
+
+from steadyrag.records import Passage
+from steadyrag.retrieval import bm25
+from steadyrag.retrieval.dense import Convention, Dense, convention_of
+from tests import tiny
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_pruned_search_finds_what_bm25s_own_full_scoring_does(seed):
+    rng = random.Random(seed)
+    words = [f"w{n}" for n in range(300)]
+    weights = [1 / rank for rank in range(1, 301)]
+    texts = [rng.choices(words, weights, k=rng.randint(3, 30)) for _ in range(500)]
+    reference = bm25s.BM25()
+    reference.index(texts, show_progress=False)
+    allowed = np.array([rng.random() < 0.7 for _ in texts])
+    queries = [sorted(set(rng.choices(words, weights, k=6))) for _ in range(40)]
+    found = bm25.Bm25([Passage(" ".join(text)) for text in texts]).search([" ".join(q) for q in queries], 8, allowed)
+    for query, hits in zip(queries, found, strict=True):
+        scores = reference.get_scores(query) * allowed
+        assert [score for _, score in hits] == pytest.approx(sorted(scores[scores > 0], reverse=True)[:8], abs=1e-5)
+        assert [score for _, score in hits] == pytest.approx([scores[index] for index, _ in hits], abs=1e-5)
+
+
+def test_texts_without_terms_and_without_spaces_are_searchable():
+    index = bm25.Bm25([Passage("the"), Passage("北京是首都"), Passage("river")])
+    assert [[n for n, _ in hits] for hits in index.search(["", "unheard", "首都"], 3)] == [[], [], [1]]
+
+
+def test_an_index_is_saved_and_reused_until_the_passages_change(monkeypatch):
+    passages = [Passage("saved index"), Passage("other words")]
+    expected = bm25.Bm25(passages).search(["index"], 1)
+    monkeypatch.setattr(bm25, "_build", lambda passages: pytest.fail("built again"))
+    assert bm25.Bm25(passages).search(["index"], 1) == expected
+    with pytest.raises(pytest.fail.Exception):
+        bm25.Bm25([*passages, Passage("more")])
+
+
+@pytest.mark.parametrize(
+    ("name", "prefixes", "normalised"),
+    [("e5-small-v2", ("query: ", "passage: "), True), ("contriever", ("", ""), False)],
+)
+def test_dense_scores_are_those_of_the_encoders_own_recipe(tmp_path, name, prefixes, normalised):
+    import torch
+
+    tokenizer, model = tiny.encoder(tmp_path / name)
+
+    def embed(text):
+        with torch.no_grad():
+            vector = model(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(0)
+        return vector / vector.norm() if normalised else vector
+
+    texts = [row["passages"][0]["text"] for row in tiny.records(towns=5)]
+    allowed = np.arange(len(texts)) % 3 > 0
+    (hits,) = Dense([Passage(text) for text in texts], str(tmp_path / name)).search(["Who founded it?"], 20, allowed)
+    query = embed(prefixes[0] + "Who founded it?")
+    expected = {n: float(query @ embed(prefixes[1] + text)) for n, text in enumerate(texts) if allowed[n]}
+    assert dict(hits) == pytest.approx(expected, abs=1e-4)
+
+
+def test_conventions_go_by_the_models_name_not_its_folder():
+    assert convention_of("intfloat/multilingual-e5-large").query_prefix == "query: "
+    assert convention_of("e5-base/all-MiniLM-L6-v2") == Convention()
