@@ -104,8 +104,7 @@ def traced(recipe: Recipe) -> float:
         for weight in (weight for weight in model.parameters() if weight.requires_grad):
             weight.grad = torch.empty_like(weight)
             moments += [torch.empty_like(weight), torch.empty_like(weight)]
-        blocks = attention._blocks
-        as_on_a_gpu = mock.patch.object(attention, "_blocks", lambda tree, size: blocks(tree, 1024))
+        as_on_a_gpu = mock.patch.object(attention, "CPU_BLOCK", attention.GPU_BLOCK)
         with as_on_a_gpu, torch.autocast("cpu", torch.bfloat16):
             loss = packed.losses(model, torch.device("cpu")).sum()
         loss.backward()

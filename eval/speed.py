@@ -127,7 +127,7 @@ def _time(side: Side, recipe: Recipe, blocks: list[Block], setting: dict[str, An
 
 
 def timed(side: Side, recipe: Recipe, blocks: list[Block], setting: dict[str, Any]) -> dict[str, Any]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as fresh:
         result = fresh.submit(_time, side, recipe, blocks, setting).result()
     print(f"{side.__name__} {setting}: {result['examples_per_second']:.2f} examples/s", flush=True)
     return result
@@ -184,6 +184,7 @@ def main() -> None:
     parser.add_argument("--scale", type=int, default=1, help="multiplies the examples a block; on a GPU try 16")
     parser.add_argument("--batch_tokens", type=int, default=2048)
     options = parser.parse_args()
+    multiprocessing.set_forkserver_preload(["steadyrag.training.stage"])  # Imported once, not once a side.
     count, scale, tokens = options.blocks, options.scale, options.batch_tokens
     shared = Recipe(
         output_dir=str(options.work_dir / "shared"),

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 from steadyrag.answers import words
@@ -31,7 +31,13 @@ def audit(examples: Sequence[Example], test: Side, chat: Chat) -> dict[str, Any]
     questions = [example.slot.question for example in examples]
     held_passages = {identity(passage) for passage in test.pool.library.passages}
     return {
-        "tokens": {"min": min(lengths), "median": median(lengths), "max": max(lengths), "measured": len(lengths)},
+        "tokens": {
+            "min": min(lengths),
+            "median": median(lengths),
+            "mean": round(fmean(lengths), 1),
+            "max": max(lengths),
+            "measured": len(lengths),
+        },
         "evidence_position": {str(place): positions[place] for place in sorted(positions)},
         "commonest_answer": {
             condition: {"answer": answer, "share": round(count / sizes[condition], 4)}

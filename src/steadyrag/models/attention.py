@@ -12,7 +12,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from steadyrag.models.packing import Indices, Tree
+from steadyrag.models.packing import CPU_BLOCK, GPU_BLOCK, Indices, Tree
 
 _NAME = "steadyrag_tree_sdpa"
 
@@ -77,8 +77,7 @@ class TreeLayout:
     """The blocks of a tree. A block is a run of nodes; its keys are the ancestors of its first node, and itself."""
 
     def __init__(self, tree: Tree, device: torch.device) -> None:
-        # Small blocks waste fewer products on masked pairs; on a GPU, launching a kernel costs more than those do.
-        blocks = _blocks(tree, 256 if device.type == "cpu" else 1024)
+        blocks = _blocks(tree, CPU_BLOCK if device.type == "cpu" else GPU_BLOCK)
         queries, keys, self._masks, self._skips = [], [], [], []
         for ancestors, nodes in blocks:
             keys.append(np.concatenate([ancestors, nodes]))

@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
 
+# Nodes that attend together. Small blocks waste less on masked pairs; on a GPU, a kernel launch costs more than those.
+CPU_BLOCK, GPU_BLOCK = 256, 1024
+
 
 def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
     length = min(len(first), len(second))

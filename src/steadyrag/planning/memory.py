@@ -1,5 +1,6 @@
 """The bytes that one GPU holds, by what they are for. Every term follows from tensors' shapes, and none is fitted."""
 
+from steadyrag.models.packing import GPU_BLOCK
 from steadyrag.planning.architecture import Architecture
 from steadyrag.planning.setup import GIB, Setup
 from steadyrag.recipe import Recipe
@@ -8,7 +9,6 @@ _FLOAT32 = 4
 # Half a byte a weight, a one-byte scale for every 64 weights, and a float32 scale for every 256 of those.
 _NF4 = 1 / 2 + 1 / 64 + _FLOAT32 / (64 * 256)
 _MOST_GPUS_IN_A_MACHINE = 8
-_BLOCK = 1024  # The tokens in a block of `attention.TreeLayout` on a GPU.
 
 
 def _width(recipe: Recipe) -> int:
@@ -83,7 +83,7 @@ def _activations(model: Architecture, recipe: Recipe, longest: int) -> float:
     norms = 2 * model.hidden * _FLOAT32
     attention = 4 * model.query * width  # Queries, output, and keys and values repeated for every query head.
     if model.packs:  # Each block keeps its own copy of the keys and values of the context before it, and a mask.
-        attention += round((2 * model.query * longest / _BLOCK + longest + _BLOCK) * width)
+        attention += round((2 * model.query * longest / GPU_BLOCK + longest + GPU_BLOCK) * width)
     mlp = 3 * model.intermediate * width  # The gate before and after its activation, and the up projection.
     layer = norms + attention + mlp + model.adapter_inputs * width  # Each LoRA module keeps a cast of its input.
     kept = model.layers * model.hidden * width + layer if recipe.gradient_checkpointing else model.layers * layer

@@ -26,7 +26,7 @@ class Workload:
                 examples, tokens = sum(manifest["conditions"].values()), manifest["audit"]["tokens"]
                 # A large mix is measured on a sample, which may have missed its longest example.
                 longest = tokens["max"] if tokens["measured"] == examples else recipe.max_length
-                return cls(True, examples, tokens["median"], longest)
+                return cls(True, examples, tokens["mean"], longest)
         return cls(False, recipe.max_train_examples, recipe.max_length, recipe.max_length)
 
     def tokens(self, recipe: Recipe, gpus: int) -> int | None:
