@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from safetensors import SafetensorError
-
 from steadyrag.errors import SteadyragError
 from steadyrag.files import remove, write_text
 
@@ -53,10 +51,10 @@ def kept(folder: Path) -> str:
 
 @contextmanager
 def explaining_a_full_disk(folder: Path) -> Iterator[None]:
-    """torch and safetensors each report a failed write in their own way, and not always with its cause."""
+    """torch, safetensors and tokenizers each report a failed write in their own way, and not always with its cause."""
     try:
         yield
-    except (OSError, RuntimeError, SafetensorError) as error:
+    except Exception as error:
         is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         signs = ("No space left", "quota exceeded", "File too large", "file write failed", "unexpected pos")
         if not (is_full or any(sign in str(error) for sign in signs)):

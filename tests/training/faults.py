@@ -1,0 +1,88 @@
+"""Things that go wrong in a launched process, each at a fixed point."""
+
+import os
+import resource
+import signal
+from pathlib import Path
+
+import torch
+from accelerate import DistributedType, PartialState
+
+from steadyrag.models import loading, processes
+from steadyrag.training import stage
+from steadyrag.training.trainer import SharedContextTrainer
+
+
+def _die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _before(owner, name, act):
+    original = getattr(owner, name)
+
+    def replacement(*args, **kwargs):
+        act(*args)
+        return original(*args, **kwargs)
+
+    setattr(owner, name, replacement)
+
+
+def kill_in_step(step):
+    _before(SharedContextTrainer, "compute_loss", lambda self, *_: self.state.global_step + 1 == step and _die())
+
+
+def kill_in_checkpoint(step, rank=0):
+    """With the optimizer's file half written."""
+    save = torch.save
+
+    def half_save(value, path, *args, **kwargs):
+        save(value, path, *args, **kwargs)
+        if processes.rank() == rank and f"checkpoint-{step}" in Path(path).parts and "optim" in Path(path).name:
+            os.truncate(path, Path(path).stat().st_size // 2)
+            _die()
+
+    torch.save = half_save
+
+
+def kill_before_the_adapter_is_in_place():
+    _before(Path, "rename", lambda path, *_: path.name == "adapter" and _die())
+
+
+def kill_before_the_checkpoints_are_deleted():
+    _before(stage, "remove", lambda path: path.name == "checkpoints" and _die())
+
+
+def fill_disk(step, size):
+    """From this step on, the system refuses to let a file grow beyond `size` bytes."""
+
+    def limit(self, *_):
+        if self.state.global_step == step:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+    _before(SharedContextTrainer, "_save_checkpoint", limit)
+
+
+def show_that_there_is_no_gpu():
+    _before(
+        loading, "load_base", lambda *_: PartialState._shared_state.update(distributed_type=DistributedType.MULTI_CPU)
+    )
+
+
+def spoil_loss(step, rank=0):
+    compute = SharedContextTrainer.compute_loss
+
+    def spoiled(self, *args, **kwargs):
+        is_now = self.state.global_step + 1 == step and processes.rank() == rank
+        return compute(self, *args, **kwargs) * (torch.nan if is_now else 1)
+
+    SharedContextTrainer.compute_loss = spoiled
+
+
+def spoil_gradients(step):
+    """The loss stays a number, so only the weights show it."""
+
+    def spoil(self, model):
+        if self.state.global_step + 1 == step:
+            next(p for p in model.parameters() if p.requires_grad).grad.fill_(torch.nan)
+
+    _before(SharedContextTrainer, "_clip_grad_norm", spoil)

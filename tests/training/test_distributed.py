@@ -1,0 +1,224 @@
+"""Two processes under each shipped accelerate config, against one process."""
+
+import json
+import signal
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+import steadyrag
+from tests import tiny
+from tests.training import launching
+from tests.training.launching import SECRET, Job, difference, history, results
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("launches")]
+
+CONFIGS = ["fsdp2", "zero3", "ddp", "zero2", "zero3_offload"]
+FAULTED = ["ddp", "zero3"]
+QUANTISED = ["ddp", "zero3", "fsdp2"]
+# Each way of taking eight examples a step in two processes.
+ACCUMULATED = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+AT_ONCE = {"per_device_train_batch_size": 4, "gradient_checkpointing": True}
+SAVED = {"save_strategy": "steps", "save_steps": 2}
+HALF = {"dtype": "bfloat16", "max_steps": 2, "lr_scheduler_type": "constant"}
+
+
+@pytest.fixture(scope="module")
+def recipe_in(tiny_model, questions_file):
+    return lambda folder, **changes: launching.recipe(tiny_model, questions_file, folder, **changes)
+
+
+@pytest.fixture(scope="module")
+def alone(recipe_in, tmp_path_factory):
+    recipe = recipe_in(tmp_path_factory.mktemp("alone") / "run")
+    steadyrag.run(recipe)
+    return Path(recipe.output_dir)
+
+
+@pytest.fixture(scope="module")
+def launched(recipe_in, tmp_path_factory):
+    """The outcomes of a config's jobs, by name. Each config is launched once."""
+
+    @cache
+    def launch(config):
+        folder = tmp_path_factory.mktemp(config)
+        accumulated = recipe_in(folder / "accumulated", **ACCUMULATED, **SAVED, eval_steps=4)
+        jobs = [Job("at_once", recipe_in(folder / "at_once", **AT_ONCE))]
+        if config in FAULTED:
+            jobs += [
+                Job("nan", accumulated, faults={"spoil_loss": {"step": 3, "rank": 1}}),
+                Job("full", accumulated.replace(eval_steps=None), faults={"fill_disk": {"step": 4, "size": 20_000}}),
+                Job("changed", accumulated.replace(learning_rate=1e-4), ends_unaided=True),
+            ]
+        # DeepSpeed has each process write its shard of the optimizer. Elsewhere the first writes all of it.
+        cut = {"kill_in_checkpoint": {"step": 4, "rank": 1 if config.startswith("zero") else 0}}
+        jobs += [
+            Job("killed", accumulated.replace(eval_steps=None), faults=cut),
+            Job("accumulated", accumulated, "run"),
+            Job("bfloat16", recipe_in(folder / "bfloat16", **AT_ONCE, **HALF)),
+        ]
+        if config in QUANTISED:
+            jobs.append(Job("qlora", recipe_in(folder / "qlora", **AT_ONCE, **HALF, load_in_4bit=True)))
+        if config == "fsdp2":
+            honest = {"show_that_there_is_no_gpu": {}}
+            jobs.append(Job("no_gpu", recipe_in(folder / "no_gpu"), faults=honest, ends_unaided=True))
+        return launching.run_jobs(config, jobs, folder)
+
+    return launch
+
+
+def _predictions(root):
+    rows = tiny.read_rows(root / "eval" / "predictions.jsonl")
+    return {(row["model"], row["condition"], row["question_id"]): row["prediction"] for row in rows}
+
+
+@pytest.mark.parametrize("job", ["accumulated", "at_once"])
+@pytest.mark.parametrize("config", CONFIGS)
+def test_two_processes_train_the_adapter_of_one(launched, alone, config, job):
+    outcome = launched(config)[job].succeeded()
+    assert difference(outcome.root, alone) < 1e-4
+    # Adam hides a gradient that is off by a constant factor; its norm does not.
+    for name in ("loss", "grad_norm"):
+        assert history(outcome.root, name) == pytest.approx(history(alone, name), rel=1e-3)
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_the_processes_shared_contexts_and_held_uneven_packs(launched, config):
+    first, second = launched(config)["at_once"].succeeded().seen
+    steps = list(zip(first["passes"], second["passes"], strict=True))
+    assert any(min(step) == 0 for step in steps)
+    assert any(0 < min(step) < max(step) for step in steps)
+    assert min(first["most_in_a_pack"], second["most_in_a_pack"]) > 1
+
+
+@pytest.mark.parametrize(
+    ("config", "strategy", "expected"),
+    [
+        ("ddp", "DDP", {"wrapper": "DistributedDataParallel", "share_held": 1}),
+        ("zero2", "ZeRO-2", {"wrapper": "DeepSpeedEngine", "zero_stage": 2, "share_held": 1}),
+        ("zero3", "ZeRO-3", {"zero_stage": 3, "share_loaded": 0.5, "share_held": 0.5, "offloads": False}),
+        ("zero3_offload", "ZeRO-3", {"zero_stage": 3, "share_loaded": 0.5, "share_held": 0.5, "offloads": True}),
+        ("fsdp2", "FSDP2", {"wrapper": "FSDPPeftModelForCausalLM", "share_held": 0.5}),
+    ],
+)
+def test_each_config_shards_as_it_says(launched, config, strategy, expected):
+    outcome = launched(config)["at_once"].succeeded()
+    assert [seen["world_size"] for seen in outcome.seen] == [2, 2]
+    assert [{name: seen[name] for name in expected} for seen in outcome.seen] == [expected, expected]
+    assert (results(outcome.root)["world_size"], results(outcome.root)["strategy"]) == (2, strategy)
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_layers_are_recomputed_only_where_the_recipe_asks(launched, config):
+    for job, runs_per_pass in (("accumulated", 1), ("at_once", 2)):
+        for seen in launched(config)[job].succeeded().seen:
+            assert seen["layer_runs"] == runs_per_pass * seen["forwards"]
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_bfloat16_follows_float32(launched, alone, config):
+    outcome = launched(config)["bfloat16"].succeeded()
+    assert [seen["precision"] for seen in outcome.seen] == ["bf16", "bf16"]
+    for name in ("loss", "grad_norm"):
+        assert history(outcome.root, name) == pytest.approx(history(alone, name)[:2], rel=0.03)
+
+
+@pytest.fixture(scope="module")
+def quantised_alone(recipe_in, tmp_path_factory):
+    recipe = recipe_in(tmp_path_factory.mktemp("quantised") / "run", **HALF, load_in_4bit=True)
+    steadyrag.train(recipe)
+    return recipe.output_dir
+
+
+@pytest.mark.parametrize("config", QUANTISED)
+def test_qlora_in_two_processes_follows_qlora_in_one(launched, quantised_alone, config):
+    outcome = launched(config)["qlora"].succeeded()
+    assert all(seen["quantised"] for seen in outcome.seen)
+    assert [seen["share_held"] for seen in outcome.seen] == [1 if config == "ddp" else 0.5] * 2
+    for name in ("loss", "grad_norm"):
+        assert history(outcome.root, name) == pytest.approx(history(quantised_alone, name), rel=0.03)
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_a_run_killed_while_writing_a_checkpoint_ends_with_the_same_adapter(launched, config):
+    jobs = launched(config)
+    assert -signal.SIGKILL in jobs["killed"].statuses, jobs["killed"].logs
+    assert jobs["killed"].checkpoints == {"checkpoint-2": True, "checkpoint-4": False}
+    resumed = jobs["accumulated"].succeeded()
+    assert results(resumed.root)["resumed_from_step"] == 2
+    assert difference(resumed.root, jobs["at_once"].root) < 1e-4
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_measures_are_taken_during_training(launched, config):
+    assert "Step 4, development questions" in launched(config)["accumulated"].succeeded().logs[0]
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_evaluation_after_training_gives_the_predictions_of_one_process(launched, alone, config):
+    assert _predictions(launched(config)["accumulated"].succeeded().root) == _predictions(alone)
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_the_trained_model_is_freed_before_evaluation_loads_its_own(launched, config):
+    for seen in launched(config)["accumulated"].succeeded().seen:
+        assert seen["weights_in_training"] > 0 == seen["weights_left"][0]
+
+
+@pytest.mark.parametrize("config", FAULTED)
+@pytest.mark.parametrize(("job", "cause"), [("nan", "not a number at step 3"), ("full", "the disk is full")])
+def test_a_fault_stops_all_processes_and_keeps_the_last_checkpoint(launched, config, job, cause):
+    outcome = launched(config)[job]
+    assert 1 in outcome.statuses and 0 not in outcome.statuses
+    assert any(cause in log and "checkpoint-2, is kept" in log for log in outcome.logs), outcome.logs
+    assert [name for name, is_whole in outcome.checkpoints.items() if is_whole] == ["checkpoint-2"]
+
+
+@pytest.mark.parametrize("config", FAULTED)
+def test_a_refusal_reaches_every_process_with_no_traceback(launched, config):
+    outcome = launched(config)["changed"]
+    assert outcome.statuses == [2, 2]
+    assert all("`learning_rate` was 0.003" in log and "Traceback" not in log for log in outcome.logs)
+
+
+def test_fsdp_that_would_quietly_run_as_ddp_is_refused(launched):
+    outcome = launched("fsdp2")["no_gpu"]
+    assert outcome.statuses == [2, 2]
+    assert "FSDP needs GPUs" in outcome.logs[0]
+
+
+def test_checkpoints_are_not_resumed_under_another_launch(launched, recipe_in):
+    root = launched("zero3")["killed"].root
+    with pytest.raises(steadyrag.InputError, match=r"ZeRO-3, world size 2"):
+        steadyrag.train(recipe_in(root, **ACCUMULATED, **SAVED))
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_the_token_reaches_no_file_or_log(launched, config):
+    for outcome in launched(config).values():
+        files = [path for path in outcome.root.parent.rglob("*") if path.is_file()]
+        assert files and not [path for path in files if SECRET.encode() in path.read_bytes()]
+
+
+def test_run_under_the_launcher_builds_trains_and_evaluates_as_one_process_does(recipe_in, tmp_path):
+    changes = {"noise_target": "own", "max_steps": 3}  # The build needs the closed-book pass.
+    one = recipe_in(tmp_path / "one", **changes)
+    steadyrag.run(one)
+    two = recipe_in(tmp_path / "two", **changes, **AT_ONCE)
+    command = [*launching.launcher("ddp"), "--mixed_precision", "bf16", "-m", "steadyrag", "run"]
+    status, output, errors = launching.execute([*command, *launching.arguments(two, tmp_path / "two.yaml")], tmp_path)
+    assert status == 0, errors
+
+    first, second = tmp_path / "one", tmp_path / "two"
+    assert (second / "data" / "train.jsonl").read_bytes() == (first / "data" / "train.jsonl").read_bytes()
+    assert results(second)["world_size"] == 2
+    assert difference(first, second) < 1e-4
+    assert _predictions(second) == _predictions(first)
+    assert "`mixed_precision: bf16` is ignored" in errors
+    assert errors.count("Model:  ") == 1
+    assert SECRET not in output + errors
+    # Each process caches its own answers in a file of its own. The build and the evaluation share the base model's.
+    tuned, base = sorted((list(folder.iterdir()) for folder in (tmp_path / "cache" / "answers").iterdir()), key=len)
+    assert len(base) > len(tuned) >= 2
+    assert json.loads((second / "eval" / "metrics.json").read_text())["models"].keys() == {"base", "tuned"}
