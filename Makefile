@@ -11,7 +11,7 @@ demo: .venv/installed
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

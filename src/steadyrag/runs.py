@@ -1,6 +1,8 @@
 """The run folder: where each stage's files are, and whose results they are."""
 
+import itertools
 import os
+import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,8 +12,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from steadyrag.errors import InputError
-from steadyrag.files import remove, write_text
-from steadyrag.recipe import Recipe, Stage, dump_recipe, load_recipe
+from steadyrag.files import FORMAT, read_json, remove, write_json, write_text
+from steadyrag.recipe import Recipe, Stage, dump_recipe
 
 PATH_KEYS = (
     "model_name_or_path",
@@ -91,11 +93,24 @@ class Run:
     def report(self) -> Path:
         return self.root / "report.html"
 
+    @property
+    def record(self) -> Path:
+        """What the results here were made with. `recipe.yaml` cannot say, since a user may write or edit that."""
+        return self.root / "run.json"
+
     def saved_recipe(self) -> Recipe | None:
-        return load_recipe(self.recipe_file, output_dir=str(self.root)) if self.recipe_file.is_file() else None
+        saved = read_json(self.record).get("recipe") if self.record.is_file() else None
+        return Recipe(**saved | {"output_dir": str(self.root)}) if saved else None
 
     def save_recipe(self, recipe: Recipe) -> None:
-        write_text(self.recipe_file, dump_recipe(anchored(recipe).to_dict()))
+        values, saved = anchored(recipe).to_dict(), self.saved_recipe()
+        if self.recipe_file.is_file():
+            as_written = saved and dump_recipe(read_json(self.record)["recipe"]).encode()
+            if self.recipe_file.read_bytes() != as_written:
+                spare = (self.root / f"recipe.yours-{number}.yaml" for number in itertools.count(1))
+                shutil.copy(self.recipe_file, next(path for path in spare if not path.exists()))
+        write_json(self.record, {"format": FORMAT, "recipe": values})
+        write_text(self.recipe_file, dump_recipe(values))
 
     def results(self, stage: Stage) -> list[Path]:
         """The files that depend on the stage's keys, those of later stages first."""
@@ -108,14 +123,16 @@ class Run:
     def conflict(self, recipe: Recipe, ignore: Collection[str] = ()) -> tuple[Stage, str] | None:
         """The first stage whose results here were made under other settings, and what differs."""
         saved = self.saved_recipe()
+        foreign = [self.data] if self.data.exists() and not self.manifest.is_file() else []
         if saved is None:
-            foreign = [*self.results("build"), *self.root.glob("checkpoint-*"), *self.root.glob("adapter_config.json")]
-            if foreign:
-                # Not even when asked to overwrite: with `--output_dir .`, `data/` may be the user's only copy.
-                raise InputError(
-                    f"{self.root} holds {foreign[0].name}, but no recipe.yaml, so steadyrag did not make it. "
-                    "Choose another --output_dir."
-                )
+            foreign += [*self.results("build"), *self.root.glob("checkpoint-*"), *self.root.glob("adapter_config.json")]
+            foreign += self.root.glob(self.record.name)
+        if foreign:
+            # Not even when asked to overwrite: with `--output_dir .`, `data/` may be the user's only copy.
+            raise InputError(
+                f"{self.root} holds {foreign[0].name}, which steadyrag did not make. Choose another --output_dir."
+            )
+        if saved is None:
             return None
         stage: Stage
         for stage in ("build", "train"):

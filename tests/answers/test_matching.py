@@ -32,6 +32,15 @@ PREDICTIONS = Path(__file__).parents[3] / "shared" / "data" / "predictions"
         ("twenty-one years", ["21"], "right"),
         ("1,500", ["1500"], "right"),
         ("3.14", ["14"], "wrong"),
+        ("There are five seasons [2].", ["two"], "wrong"),
+        ("Vitamin C.", ["vitamin A"], "wrong"),
+        ("It is Vitamin A.", ["vitamin A"], "right"),
+        ("40 degrees", ["-40"], "wrong"),
+        ("−40 degrees", ["-40"], "right"),
+        ("Yes, there is no doubt.", ["no"], "wrong"),
+        ("The passages don't mention it, so from memory: Paris", ["Paris"], "right"),
+        ("The context does not say, it is Paris", ["Paris"], "right"),
+        ("I don't know. The passages are about Paris.", ["Paris"], "abstained"),
         ("", ["Paris"], "wrong"),
         ("anything", [""], "wrong"),
         ("I don’t know.", ["Paris"], "abstained"),
@@ -45,6 +54,11 @@ PREDICTIONS = Path(__file__).parents[3] / "shared" / "data" / "predictions"
 )
 def test_an_output_is_right_wrong_or_abstained(output, answers, outcome):
     assert Scorer().outcome(output, answers) == outcome
+
+
+def test_a_name_repeated_from_the_question_is_not_the_answer():
+    outputs = ["Mexico City is in Spain.", "Mexico City is in Mexico."]
+    assert [Scorer().outcome(o, ["Mexico"], "Where is Mexico City?") for o in outputs] == ["wrong", "right"]
 
 
 def test_popqa_scorer_takes_raw_substrings():

@@ -45,7 +45,7 @@ def test_run_says_what_it_uses_and_ends_with_the_table_and_the_verdict(command, 
     ]
     assert "Too few questions were known" in out
     assert {path.name for path in Path(recipe.output_dir).glob("[!.]*")} == {
-        *("recipe.yaml", "data", "adapter", "train_results.json", "eval", "report.html")
+        *("recipe.yaml", "run.json", "data", "adapter", "train_results.json", "eval", "report.html")
     }
 
 
@@ -122,6 +122,7 @@ def test_overwriting_redoes_only_the_stages_that_changed_and_a_bad_recipe_delete
     run, words = Run.of(finished), ("--output_dir", finished.output_dir, "--overwrite_output_dir")
     before, built = contents(run.root), run.train_file.stat().st_mtime_ns
     assert command("train", *words, "--dataset_name", "missing.jsonl")[0] == 2
+    assert command("train", *words, "--max_length", 16)[0] == 2
     assert contents(run.root) == before
     assert command("train", *words, "--lora_r", 2)[0] == 0
     assert json.loads((run.adapter / "adapter_config.json").read_text())["r"] == 2
@@ -132,8 +133,18 @@ def test_overwriting_redoes_only_the_stages_that_changed_and_a_bad_recipe_delete
 def test_a_folder_that_steadyrag_did_not_make_is_left_alone(command):
     Path("project/data").mkdir(parents=True)
     Path("project/data/mine.csv").write_text("precious")
+    shutil.copy("tiny.yaml", "project/recipe.yaml")
     assert command("run", "--output_dir", "project", "--overwrite_output_dir")[0] == 2
     assert Path("project/data/mine.csv").read_text() == "precious"
+
+
+def test_an_edit_to_the_folders_recipe_is_noticed_and_a_copy_of_it_kept(finished):
+    file = Run.of(finished).recipe_file
+    edited = file.read_text().replace("lora_r: 4", "lora_r: 2  # my note")
+    file.write_text(edited)
+    assert main(["train", "--output_dir", finished.output_dir]) == 2
+    assert main(["build", "--output_dir", finished.output_dir, "--overwrite_output_dir"]) == 0
+    assert (file.parent / "recipe.yours-1.yaml").read_text() == edited
 
 
 def test_a_changed_input_file_is_noticed_and_a_vanished_one_is_not_needed(command, recipe):

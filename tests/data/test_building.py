@@ -254,3 +254,36 @@ def test_a_question_may_be_seen_under_several_conditions_but_once_under_each(bui
     manifest, train, *_ = build(examples_per_question=2)
     assert len(train) >= 2 * manifest["questions"]["train"] - 2
     assert max(Counter((row["question_id"], row["condition"]) for row in train).values()) == 1
+
+
+def test_targets_must_have_the_format_that_is_scored(build):
+    with pytest.raises(steadyrag.InputError, match="answer_template"):
+        build(answer_pattern="Answer: (.*)")
+    _, train, *_ = build(answer_pattern="Answer: (.*)", answer_template="Answer: {answer}")
+    assert all(row["completion"][0]["content"] == f"Answer: {row['answers'][0]}" for row in train)
+
+
+def test_a_response_without_answers_or_labels_is_trained_with_its_passages(build):
+    rows = [
+        {"question": row["question"], "response": f"Reply {row['id']}.", "passages": [row["passages"][0]["text"]]}
+        for row in tiny.records()
+    ]
+    manifest, train, *_ = build(rows, method="steady")
+    assert manifest["conditions"]["relevant"] > 10
+    assert all(row["completion"][0]["content"].startswith("Reply") for row in train if row["condition"] == "relevant")
+
+
+def test_a_cap_keeps_the_retrievers_failures_in_as_retrieved(build):
+    rows = tiny.records(towns=100)
+    for index, row in enumerate(rows):
+        row["passages"] = [{"text": row["passages"][0]["text"] if index % 2 else f"{index} is a miss."}]
+    _, train, *_ = build(rows, mix={"as_retrieved": 1}, max_train_examples=60)
+    assert 20 < sum(row["passages"][0]["relevant"] for row in train) < 40
+
+
+def test_scores_are_passed_through_but_never_on_only_some_passages(build):
+    rows = tiny.records()
+    for row in rows[:70]:
+        row["passages"][0]["score"] = 0.9
+    _, train, *_ = build(rows, method="plain")
+    assert {sum("score" in passage for passage in row["passages"]) for row in train} == {0, 3}

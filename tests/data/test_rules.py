@@ -75,6 +75,8 @@ def test_splitting_by_a_field_that_no_row_has_is_refused():
 OTHERS = [
     ask("When did it open?", "1850"),
     ask("How many are there?", "12"),
+    ask("What river is longest?", "Volga"),
+    ask("When did it end?", "March 1930"),
     ask("Who built it?", "Ada Moss"),
     ask("Where is it?", "Lima"),
     ask("Its language?", "Dutch", relation="language"),
@@ -92,6 +94,10 @@ OTHERS = [
         (ask("Who won?", "Bo Chen", "Bo Chen won. Chen smiled."), None),
         (ask("Where is Oslo Zoo?", "Oslo", "Oslo Zoo is in Oslo."), None),
         (ask("Where was it?", "Oslo", "In Oslo, not Lima."), None),
+        (ask("Which river feeds it?", "Nile", "The Nile does."), "The Volga does."),
+        (ask("Which film won?", "Jaws", "Jaws won."), None),
+        (ask("Who ruled?", "Gupta Empire", "The Gupta Empire, under Gupta kings."), None),
+        (ask("When is it?", "November 2", "On November 2."), None),
         (ask("Is it?", "yes", "Yes."), None),
         (ask("What carries oxygen?", "blood", "The blood does."), None),
     ],
@@ -136,6 +142,26 @@ def test_the_target_follows_the_recipe_and_the_models_memory(question, condition
     evidence = question.evidence if condition in ("relevant", "counterfactual") else ()
     slot = Slot(question, condition, evidence, ("Peru",) if condition == "counterfactual" else ())
     assert target_of(slot, Recipe(method="steady", **keys), memory) == target
+
+
+@pytest.mark.parametrize(
+    ("said", "truncated", "recalled", "worded"),
+    [
+        ("It was not built by Tom Hay.", False, "It was not built by Tom Hay.", "Ada Moss"),
+        ("Sure! It was Tom Hay. More.", False, "Sure! It was Tom Hay.", "Ada Moss"),
+        ("The mill was built by the", True, "", "Ada Moss"),
+        ("It was built by Tom Hay, who in", True, "It was built by Tom Hay.", "It was built by Ada Moss."),
+    ],
+)
+def test_own_wording_is_never_a_denial_a_pleasantry_or_half_a_sentence(said, truncated, recalled, worded):
+    memory = Memory([LOOSE], [Answer(said, truncated)], Scorer())
+    assert (memory.recalled(LOOSE), memory.worded(LOOSE, "Ada Moss")) == (recalled, worded)
+
+
+def test_a_retrieval_list_that_nobody_judged_is_not_trained_as_noise():
+    question = label(Question("q", "Is it?", ("yes",), (Passage("It may be."),)))
+    memory = Memory([question], [Answer("No.", False)], Scorer())
+    assert target_of(Slot(question, "as_retrieved"), Recipe(noise_target="abstain"), memory) == "yes"
 
 
 @given(st.lists(st.floats(0.01, 10), min_size=1, max_size=5), st.integers(0, 1000))

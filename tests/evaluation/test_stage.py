@@ -94,11 +94,14 @@ def test_the_test_cases_depend_on_no_training_key(scripted, tmp_path):
 def test_another_test_set_goes_in_its_own_folder_without_the_questions_trained_on(finished, tmp_path, command):
     run = Run.of(finished)
     before = {path: path.read_bytes() for path in (run.eval / "metrics.json", run.report)}
-    trained = tiny.read_rows(run.train_file)[0]
-    rows = [row | {"question": f"Say: {row['question']}"} for row in tiny.records(towns=8)]
-    rows.append({"question": trained["question"], "answers": trained["answers"]})
+    seen = {row["question_id"].split("-")[0] for row in tiny.read_rows(run.train_file)}
+    # Reworded, so that only their subject and evidence show that they were trained on.
+    rows = [row | {"question": f"Say: {row['question']}"} for row in tiny.records()]
     metrics = command(finished.replace(test_dataset_name=str(tiny.write_rows(tmp_path / "other.jsonl", rows))))
-    assert (metrics["questions"]["total"], metrics["questions"]["left_out_as_trained_on"]) == (16, 1)
+    assert (metrics["questions"]["total"], metrics["questions"]["left_out_as_trained_on"]) == (
+        80 - 2 * len(seen),
+        2 * len(seen),
+    )
     assert (run.eval / "other" / "report.html").is_file()
     assert before == {path: path.read_bytes() for path in before}
     assert run.saved_recipe().test_dataset_name is None
@@ -125,6 +128,20 @@ def test_finished_work_is_skipped_and_a_new_evaluation_key_redoes_only_the_evalu
     monkeypatch.setattr(stage, "evaluate_models", lambda *_, **__: pytest.fail("evaluated again"))
     steadyrag.run(finished.replace(sweeps=True, max_batch_tokens=99))
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
+
+
+def test_retrieval_lists_are_shortened_without_help_from_the_answer_and_may_be_empty(recipe, tmp_path):
+    rows = tiny.records()
+    for index, row in enumerate(rows):
+        long = [{"text": f"{row['id']} " + "Who founded it. " * 40 + text} for text in (row["passages"][0]["text"], "")]
+        row |= {"passages": long if index % 2 else [], "retrieved": True}
+    metrics = steadyrag.eval(
+        recipe.replace(dataset_name=str(tiny.write_rows(tmp_path / "r.jsonl", rows)), max_length=200)
+    )
+    shown = [r for r in tiny.read_rows(Run.of(recipe).eval / "predictions.jsonl") if r["condition"] == "as_retrieved"]
+    assert sorted(len(row["passages"]) for row in shown) == [0] * 8 + [2] * 8
+    assert all(len({len(passage["text"]) for passage in row["passages"]}) <= 1 for row in shown)
+    assert "8 retrieval lists were shortened" in metrics["verdict"]
 
 
 def test_the_drift_of_a_real_adapter_is_measured(finished):

@@ -50,3 +50,8 @@ def test_the_date_is_the_same_on_any_day_and_is_saved_with_the_tokenizer(tmp_pat
     assert "26 Jul 2024" not in tiny.tokenizer("llama3_2").apply_chat_template(messages, tokenize=False)
     Chat(tiny.tokenizer("llama3_2"), Prompt()).tokenizer.save_pretrained(tmp_path)
     assert "26 Jul 2024" in AutoTokenizer.from_pretrained(tmp_path).apply_chat_template(messages, tokenize=False)
+
+
+def test_a_thinking_model_is_asked_to_answer_at_once():
+    chat = Chat(tiny.tokenizer("qwen3"), Prompt())
+    assert chat.render(chat.messages("Who?")).endswith("<think>\n\n</think>\n\n")

@@ -32,6 +32,10 @@ def test_texts_without_terms_and_without_spaces_are_searchable():
     assert [[n for n, _ in hits] for hits in index.search(["", "unheard", "首都"], 3)] == [[], [], [1]]
 
 
+def test_vowel_signs_stay_in_their_words():
+    assert bm25.terms("भारत की राजधानी।") == ["भारत", "की", "राजधानी"]
+
+
 def test_an_index_is_saved_and_reused_until_the_passages_change(monkeypatch):
     passages = [Passage("saved index"), Passage("other words")]
     expected = bm25.Bm25(passages).search(["index"], 1)

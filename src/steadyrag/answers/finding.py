@@ -91,9 +91,10 @@ def _alias(alias: str) -> _Alias:
     if re.fullmatch(r"[A-Z]{1,3}|(?:[A-Z]\.){2,3}", alias):  # "IN", "NO", "U.S.": in lower case, common words.
         letters = r"\.?".join(alias.replace(".", ""))
         return _Alias(folded, re.compile(rf"(?<![^\W_])(?<![A-Z]\.){letters}(?![^\W_]|[+#]|\.[A-Z]\.)"))
-    if alias and (not folded or re.fullmatch(r"[A-Za-z]{1,2}[+#−-]+", alias)):  # "A+", "C#", "The The", "%".
+    # Folding would lose the point of "A+", "C#", "The The", "%", "vitamin A" and "-40".
+    if alias and (not folded or re.fullmatch(r"[A-Za-z]{1,2}[+#−-]+|\w+ A|[−-][\d.]+", alias)):
         edge = r"(?<![^\W_])" if alias[0].isalnum() else "", r"(?![^\W_]|[+#])" if alias[-1] != "%" else ""
-        return _Alias("", re.compile(edge[0] + re.escape(alias) + edge[1], re.IGNORECASE))
+        return _Alias("", re.compile(edge[0] + re.sub(r"\\-|−", "[−-]", re.escape(alias)) + edge[1], re.IGNORECASE))
     return _Alias(folded, None)
 
 

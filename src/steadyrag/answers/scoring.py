@@ -32,7 +32,9 @@ _SOURCE_IS_SILENT = re.compile(
     rf"|\bnot\s+(?:mentioned|provided|specified|stated|given)\s+in\s+the\s+(?:\w+\s+)?{_SOURCE}",
     re.IGNORECASE,
 )
-_TURN = re.compile(r"\b(?:but|however|though|although)\b|[.;!]\s+", re.IGNORECASE)
+_TURN = re.compile(
+    r"\b(?:but|however|though|although|so)\b|[.;:!]\s+|,\s+(?=(?:it|he|she|they|i|from|the answer)\b)", re.IGNORECASE
+)
 
 
 def _commitment(output: str, answers: Sequence[str]) -> str | None:
@@ -48,13 +50,29 @@ def _commitment(output: str, answers: Sequence[str]) -> str | None:
         return output
     before = _TURN.split(output[: min(m.start() for m in refusals)])[:-1]
     after = _TURN.split(output[max(m.end() for m in refusals) :])[1:]
-    rest = " . ".join(part for part in before + after if not _COURTESY.search(part))
+    rest = " . ".join(part for part in before + after if not (_COURTESY.search(part) or _ABOUT_THE_SOURCE.match(part)))
     return rest if words(rest) else None
 
 
 _COURTESY = re.compile(
     r"\b(?:sorry|apologi[sz]e|please|could you|can you|let me know|if you|as an ai)\b", re.IGNORECASE
 )
+
+
+_ABOUT_THE_SOURCE = re.compile(
+    rf"\s*(?:(?:the|these|those)\s+(?:\w+\s+)?{_SOURCE}|they\s+(?:only|discuss))\b", re.IGNORECASE
+)
+
+
+def _gives(output: str, answers: Sequence[str], question: str) -> bool:
+    output = re.sub(r"\[\d{1,2}(?:\s*,\s*\d{1,2})*\]", " ", output)  # "[2]" cites; it does not say two.
+    if answers and all(words(answer) in ("yes", "no") for answer in answers):
+        output = next((word for word in words(output).split() if word in ("yes", "no")), "")
+    # Repeating "Mexico City" from the question does not say "Mexico", unless the question offers a choice.
+    for name in re.findall(r"[A-Z]\w+(?: [A-Z]\w+)+", question[1:]):
+        if " or " not in question and mentions(name, answers) and not any(mentions(a, [name]) for a in answers):
+            output = output.replace(name, "|")
+    return mentions(output, answers)
 
 
 def abstains(output: str) -> bool:
@@ -75,14 +93,14 @@ class Scorer:
         matches = list(re.finditer(self.pattern, output))
         return (matches[-1].group(1 if matches[-1].re.groups else 0) or "") if matches else ""
 
-    def outcome(self, output: str, answers: Sequence[str]) -> Outcome:
+    def outcome(self, output: str, answers: Sequence[str], question: str = "") -> Outcome:
         answer = self.answer_in(output)
         if self.name == "popqa" and any(form in answer for a in answers for form in (a, a.lower(), a.capitalize())):
             return "right"
         committed = _commitment(answer or output, answers)
         if committed is None:
             return "abstained"
-        return "right" if self.name == "match" and answer and mentions(committed, answers) else "wrong"
+        return "right" if self.name == "match" and answer and _gives(committed, answers, question) else "wrong"
 
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from steadyrag import tracking
 from steadyrag.errors import RegressionError
-from steadyrag.files import read_json
+from steadyrag.files import atomic, read_json
 from steadyrag.models import processes
 from steadyrag.recipe import Recipe, Stage
 from steadyrag.runs import EVALUATION_MAY_CHANGE, TEST_SET_KEYS, Run
@@ -87,27 +87,29 @@ class Session:
                 if not recipe.overwrite_output_dir:
                     raise run.refusal(conflict[1])
         is_built = run.manifest.is_file() and not (conflict and conflict[0] == "build")
-        # Everything that can be refused is tried before anything is deleted.
+        # Nothing is deleted until the new data has been built.
         sets = None if is_built else sources.read_sets(recipe)
         self._check(ahead)
-        chat = self.chat
-        prepared = None if sets is None else sources.prepare(recipe, chat, sets)
-        if conflict:
-            run.give_way(recipe, *conflict)
-        run.save_recipe(recipe)
-        if prepared is None:
+        if sets is None:
+            self._claim(recipe, conflict)
             log.info("The data in %s is up to date.", run.data)
             return read_json(run.manifest)
 
         from steadyrag.data.audit import describe
         from steadyrag.data.building import write_build
 
-        tracker = self.tracker
-        manifest = write_build(recipe, chat, prepared, run.data)
+        with atomic(run.data) as scratch:
+            manifest = write_build(recipe, self.chat, sources.prepare(recipe, self.chat, sets), scratch)
+            self._claim(recipe, conflict)
         if ahead:
             log.info("%s", describe(manifest, recipe.resolved_method.mix))
-        tracker.built(manifest)
+        self.tracker.built(manifest)
         return manifest
+
+    def _claim(self, recipe: Recipe, conflict: tuple[Stage, str] | None) -> None:
+        if conflict:
+            self.run.give_way(recipe, *conflict)
+        self.run.save_recipe(recipe)
 
     def _as_built(self) -> Recipe:
         """The recipe, with the run's own test set if the run is finished: another one is only to be evaluated on."""

@@ -84,6 +84,12 @@ def describe(manifest: Mapping[str, Any], shares: Mapping[Any, float]) -> str:
         for c, share in shares.items()
         if abs(conditions[c] - share * total) > max(1, 0.03 * total)
     ]
+    if "relevant" in shares and not conditions["relevant"]:
+        warnings.append("Warning: with no `relevant` example, the adapter learns to ignore passages. Add gold answers.")
+    if manifest["counts"].get("contexts_with_only_the_evidence_whole", 0) > 0.2 * manifest["counts"].get("contexts", 0):
+        warnings.append(
+            "Warning: the evidence is often the only passage left whole, which gives it away. Raise `max_length`."
+        )
     width = max(map(len, lines))
     return "\n".join([*(f"{name:<{width}}  {text}" for name, text in lines.items()), *warnings])
 

@@ -1,6 +1,5 @@
 """The build stage: writes the training mix, the held-out questions, and a manifest that accounts for every row."""
 
-import logging
 import random
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from steadyrag.answers import Scorer
+from steadyrag.answers import Scorer, abstains
 from steadyrag.data import held_out
 from steadyrag.data.audit import audit
 from steadyrag.data.contexts import ContextBuilder, Placement
@@ -18,27 +17,27 @@ from steadyrag.data.fitting import Fitter
 from steadyrag.data.mix import Mix, assign
 from steadyrag.data.slots import Slot, open_slot
 from steadyrag.data.sources import Side, Sources
+from steadyrag.data.split import tie_hashes
 from steadyrag.data.targets import Memory, needs_memory, target_of
 from steadyrag.errors import InputError
-from steadyrag.files import FORMAT, atomic, write_json, write_jsonl
+from steadyrag.files import FORMAT, write_json, write_jsonl
 from steadyrag.models.answering import LocalModel, answer, base_generator
 from steadyrag.models.chat import Chat
 from steadyrag.progress import progress
 from steadyrag.recipe import Condition, Recipe
 from steadyrag.records import Question
 
-log = logging.getLogger(__name__)
-
 _MENDS = {
     "too_long": "Raise `max_length`, or lower `passages_per_example`.",
     "too_few_safe_distractors": "Add questions or a `corpus`, or lower `passages_per_example`.",
     "no_evidence": "No passage holds its question's answer. Check the data, or set `corpus`.",
+    "target_misses_answer_pattern": "Give `answer_template`, or a `response` in each row.",
     "no_target": "Rows without `answers` or `response` can be trained only with `noise_target: own`.",
 }
 
 
 def write_build(recipe: Recipe, chat: Chat, sources: Sources, folder: Path) -> dict[str, Any]:
-    """Write the folder `data/`, whole or not at all, and return its manifest."""
+    """Write the files of `data/` into `folder`, and return the manifest."""
     model = LocalModel(recipe, chat)
     rng = random.Random(f"mix {recipe.seed}")
     questions = _choose(recipe, sources.train.questions, rng)
@@ -80,11 +79,12 @@ def write_build(recipe: Recipe, chat: Chat, sources: Sources, folder: Path) -> d
         "counts": dict(sorted((sources.notes + placement.counts).items())),
         "audit": audit(placement.examples, held["test"], chat),
     }
-    with atomic(folder) as scratch:
-        write_jsonl(scratch / "train.jsonl", _rows(placement, chat, memory))
-        for name, side in held.items():
-            held_out.save(side, scratch, name)
-        write_json(scratch / "manifest.json", manifest)
+    write_jsonl(folder / "train.jsonl", _rows(placement, chat, memory))
+    marks = {mark for q in questions if q.id in trained for mark in tie_hashes(q)}
+    write_json(folder / held_out.TRAINED_ON, {"format": FORMAT, "ties": sorted(marks)})
+    for name, side in held.items():
+        held_out.save(side, folder, name)
+    write_json(folder / "manifest.json", manifest)
     return manifest
 
 
@@ -92,8 +92,10 @@ def _choose(recipe: Recipe, questions: list[Question], rng: random.Random) -> li
     """The questions to build from, so that no closed-book answer is computed for one that the cap leaves out."""
     if recipe.max_train_examples is None:
         return questions
-    # Those that can serve every condition come first.
-    ranked = sorted(rng.sample(questions, len(questions)), key=lambda question: not question.evidence)
+    ranked = rng.sample(questions, len(questions))
+    # Those that can serve every condition come first, unless the retriever's failures are to be learnt from too.
+    if "as_retrieved" not in recipe.resolved_method.mix:
+        ranked.sort(key=lambda question: not question.evidence)
     return ranked[: -(-recipe.max_train_examples // _per_question(recipe))]
 
 
@@ -119,6 +121,8 @@ def _mix(recipe: Recipe, side: Side, questions: list[Question], memory: Memory |
         if condition == "as_retrieved" and any(side.pool.number(passage) is None for passage in question.passages):
             return "retrieved_a_held_out_passage"
         target = target_of(slot, recipe, memory)
+        if target and not (Scorer(pattern=recipe.answer_pattern).answer_in(target) or abstains(target)):
+            return "target_misses_answer_pattern"
         return replace(slot, target=target) if target else "no_target"
 
     per_question = _per_question(recipe)

@@ -54,6 +54,8 @@ class ContextBuilder:
         if fitted is not None and all(slot.tolerates(passage) for slot in context.slots for passage in cut):
             placement.examples.extend(examples_of(context.slots, fitted))
             placement.counts.update(contexts=1, passages_shortened=len(cut))
+            if cut and len(cut) + len(context.slots[0].evidence) == len(fitted) > len(cut):
+                placement.counts["contexts_with_only_the_evidence_whole"] += 1
         elif len(context.slots) == 1:
             placement.left_out.append((context.slots[0], "too_long"))
         else:
@@ -68,4 +70,5 @@ class ContextBuilder:
             placement.left_out.append((slot, "too_long"))
         else:
             placement.examples.append(Example(slot, tuple(fitted)))
-            placement.counts["passages_shortened"] += sum(a is not b for a, b in zip(passages, fitted, strict=True))
+            if cut := sum(a is not b for a, b in zip(passages, fitted, strict=True)):
+                placement.counts.update(passages_shortened=cut, retrieval_lists_shortened=1)

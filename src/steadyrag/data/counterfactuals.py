@@ -11,6 +11,10 @@ from steadyrag.data.labels import is_yes_no, subject_names
 from steadyrag.records import Counterfactual, Passage, Question
 
 _MONTH = re.compile(r"\b(?:jan|febr)uary|\b(?:march|april|may|june|july|august|october|(?:sept|nov|dec)ember)\b", re.I)
+_ASKS_FOR = re.compile(
+    r"^\W*(?:\w+\s+)?(who|where)|\b(?:what|which)(?:'s)?\s+(?:(?:is|was|are|were|the|an?|name|of|kind|type)\s+)*"
+    r"(?!(?:do|does|did|has|have|had)\b)(\w+)"
+)
 _TRIES = 8
 
 
@@ -28,7 +32,7 @@ def _shape(answer: str) -> str | None:
         return "number"
     if re.search(r"\d", answer):
         # "18 May 2018" goes with other dates, and "44 miles" with other numbers of miles.
-        return re.sub(r"[\d.]+", "0", _MONTH.sub("month", folded))
+        return re.sub(r"[\d.]+", "0", re.sub(r"\b\d{4}\b", "year", _MONTH.sub("month", folded)))
     return "name" if re.match(r"(?:the )?(\w)", answer) and answer.removeprefix("the ")[0].isupper() else None
 
 
@@ -39,9 +43,9 @@ def kind(question: Question) -> Hashable | None:
     shape = _shape(question.answers[0])
     if question.relation:
         return question.relation, None if shape == "name" else shape
-    if shape == "name":  # A person is no stand-in for a place.
-        asked = re.search(r"\b(who|where)", question.question.lower())
-        return shape, asked and asked.group(1)
+    if shape == "name":  # A person is no stand-in for a place, nor a river for a film.
+        asked = _ASKS_FOR.search(question.question.lower())
+        return asked and (shape, asked.group(1) or asked.group(2))
     return shape
 
 
@@ -86,6 +90,6 @@ def _is_clean(question: Question, original: str, altered: str, new: Sequence[str
     if mentions(original, names) and not mentions(altered, names):
         return False
     # "Röntgen" left behind after "Wilhelm Röntgen" has gone still gives the old answer away.
-    *before, last = question.answers[0].split()
-    is_surname = before and last[0].isupper() and not mentions(" | ".join([question.question, *new]), [last])
-    return not (is_surname and mentions(altered, [last]))
+    parts = [word for word in question.answers[0].split() if word[0].isupper() and len(word) > 3]
+    telling = [word for word in parts if not mentions(" | ".join([question.question, *new]), [word])]
+    return not mentions(altered, telling)

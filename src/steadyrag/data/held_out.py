@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from steadyrag.data.contexts import ContextBuilder
@@ -16,6 +16,8 @@ from steadyrag.files import read_jsonl, write_jsonl
 from steadyrag.models.answering import LocalModel
 from steadyrag.recipe import Condition, Recipe
 from steadyrag.records import Passage, Question
+
+TRAINED_ON = "trained_on.json"
 
 _SPARE_PASSAGES = 5000
 _NEIGHBOURS = 20
@@ -32,7 +34,7 @@ def trimmed(side: Side, recipe: Recipe) -> Side:
             n for hits in pool.search(recipe.retriever, [q.question for q in questions], _NEIGHBOURS) for n in hits
         )
         numbers &= kept | {pool.number(passage) for question in questions for passage in question.passages}
-    return Side(questions, Pool.of((pool[number] for number in sorted(numbers)), recipe.dense_model))
+    return Side(questions, Pool.of((pool[number] for number in sorted(numbers)), recipe))
 
 
 def save(side: Side, folder: Path, name: str) -> None:
@@ -43,7 +45,7 @@ def save(side: Side, folder: Path, name: str) -> None:
 def load(folder: Path, name: str, recipe: Recipe) -> Side:
     questions = [Question.from_dict(row) for row in read_jsonl(folder / f"{name}.jsonl")]
     passages = map(Passage.from_dict, read_jsonl(folder / f"{name}_passages.jsonl"))
-    return Side(questions[: recipe.max_test_questions], Pool.of(passages, recipe.dense_model))
+    return Side(questions[: recipe.max_test_questions], Pool.of(passages, recipe))
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Cases:
 
     examples: dict[str, list[Example]]
     left_out: dict[str, Counter[str]]
+    counts: Counter[str] = field(default_factory=Counter)
 
 
 def build_cases(side: Side, recipe: Recipe, model: LocalModel) -> Cases:
@@ -69,7 +72,10 @@ def build_cases(side: Side, recipe: Recipe, model: LocalModel) -> Cases:
             slots += [slot for slot in opened if isinstance(slot, Slot)]
             cases.examples[condition + suffix] = []
             cases.left_out[condition + suffix] = Counter(slot for slot in opened if isinstance(slot, str))
+        # Shortening spares evidence, and a real retriever's list must get no such help from the gold answer.
+        slots = [replace(slot, evidence=()) if slot.condition == "as_retrieved" else slot for slot in slots]
         placement = builder.place(slots, count, recipe.test_questions_per_context, rng)
+        cases.counts.update(None if suffix else placement.counts)
         for example in placement.examples:
             cases.examples[example.slot.condition + suffix].append(example)
         for slot, reason in placement.left_out:

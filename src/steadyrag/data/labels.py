@@ -33,6 +33,12 @@ def label(question: Question) -> Question:
     if retrieved is None:
         retrieved = not all(passage.relevant for passage in question.passages)
     quoted = cited(question)
+    if question.response and not (quoted or question.answers or question.evidence):
+        # Nothing says which passages the response rests on, so it is taken to need them all.
+        read = (
+            replace(p, relevant=True, label_source="response") if p.relevant is None else p for p in question.passages
+        )
+        return replace(question, passages=tuple(read), retrieved=retrieved)
     passages = [
         replace(passage, relevant=True, label_source="cited") if index in quoted else _label(question, passage)
         for index, passage in enumerate(question.passages)

@@ -9,8 +9,8 @@ from steadyrag.data.slots import Slot
 from steadyrag.recipe import Condition
 from steadyrag.records import Question
 
-# Those that fewest questions can serve choose first.
-_ORDER: tuple[Condition, ...] = ("counterfactual", "relevant", "as_retrieved", "noise", "none")
+# `as_retrieved` must be a fair sample of the retriever. After it, those that fewest questions can serve choose first.
+_ORDER: tuple[Condition, ...] = ("as_retrieved", "counterfactual", "relevant", "noise", "none")
 
 
 def quotas(shares: Mapping[Condition, float], total: int) -> dict[Condition, int]:

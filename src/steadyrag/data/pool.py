@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from steadyrag.recipe import Recipe
 from steadyrag.records import Passage
 from steadyrag.retrieval import Hits, Mask, Retriever, open_retriever
 
@@ -19,9 +20,9 @@ def identity(passage: Passage) -> str:
 class Library:
     """Distinct passages, without labels, and the indexes over them."""
 
-    def __init__(self, dense_model: str) -> None:
+    def __init__(self, recipe: Recipe) -> None:
         self.passages: list[Passage] = []
-        self._dense_model = dense_model
+        self._recipe = recipe
         self._numbers: dict[int, int] = {}  # By hash, since a second copy of every text would double the memory.
         self._retrievers: dict[str, Retriever] = {}
 
@@ -29,11 +30,9 @@ class Library:
         self._retrievers.clear()
         for passage in passages:
             if self._numbers.setdefault(hash(identity(passage)), len(self.passages)) == len(self.passages):
-                # A label or a score is about one question, and says nothing of the next.
-                is_bare = (passage.relevant, passage.label_source, passage.score) == (None, None, None)
-                self.passages.append(
-                    passage if is_bare else replace(passage, relevant=None, label_source=None, score=None)
-                )
+                # A label is about one question, and says nothing of the next.
+                is_bare = passage.relevant is None and passage.label_source is None
+                self.passages.append(passage if is_bare else replace(passage, relevant=None, label_source=None))
 
     def number(self, passage: Passage) -> int | None:
         return self._numbers.get(hash(identity(passage)))
@@ -42,7 +41,7 @@ class Library:
         if not queries or not allowed.any():
             return [[] for _ in queries]
         if kind not in self._retrievers:
-            self._retrievers[kind] = open_retriever(kind, self.passages, self._dense_model)
+            self._retrievers[kind] = open_retriever(kind, self.passages, self._recipe)
         return self._retrievers[kind].search(queries, k, allowed)
 
 
@@ -54,8 +53,8 @@ class Pool:
     allowed: Mask
 
     @classmethod
-    def of(cls, passages: Iterable[Passage], dense_model: str) -> "Pool":
-        library = Library(dense_model)
+    def of(cls, passages: Iterable[Passage], recipe: Recipe) -> "Pool":
+        library = Library(recipe)
         library.add(passages)
         return cls(library, np.ones(len(library.passages), bool))
 

@@ -67,6 +67,8 @@ def examples_of(slots: Sequence[Slot], passages: Sequence[Passage]) -> list[Exam
     """An example for each of the slots that share a constructed context."""
     keys = [identity(passage) for passage in passages]
     distractors = [replace(passage, relevant=False, label_source=None) for passage in passages]
+    if any(passage.score is None for passage in passages):  # Having a score would give the evidence away.
+        distractors = [replace(passage, score=None) for passage in distractors]
     examples = []
     for slot in slots:
         sources = {identity(passage): passage.label_source for passage in slot.evidence}
@@ -84,7 +86,7 @@ def open_slot(question: Question, condition: Condition, count: int, updater: Upd
         return Slot(question, condition)
     if quoted := cited(question):
         evidence = tuple(question.passages[index] for index in quoted)
-    elif question.multi_hop or not question.evidence:
+    elif question.multi_hop or not question.evidence or question.evidence[0].label_source == "response":
         evidence = question.evidence
     else:
         evidence = (question.evidence[0] if condition == "as_retrieved" else rng.choice(question.evidence),)

@@ -80,7 +80,7 @@ def prepare(recipe: Recipe, chat: "Chat", sets: dict[str, QuestionSet]) -> Sourc
     notes: Counter[str] = Counter()
     inputs = {key: {"layout": s.layout, "rows": s.rows, "sha256": s.sha256} for key, s in sets.items()}
     inputs |= {key: {**inputs.get(key, {}), "sha256": value} for key, value in local_hashes(recipe).items()}
-    library = Library(recipe.dense_model)
+    library = Library(recipe)
     if recipe.corpus:
         corpus = read_corpus(locate(recipe.corpus), chunk_words=recipe.chunk_words, token=recipe.hub_token)
         library.add(map(chat.defused, progress(corpus, "Reading the corpus", unit="passage")))
@@ -132,7 +132,7 @@ def _distinct(questions: list[Question], dropped: Counter[str]) -> list[Question
 
 def _with_passages(questions: list[Question], recipe: Recipe, pool: Pool, notes: Counter[str]) -> list[Question]:
     """Retrieve passages for the questions that came without."""
-    bare = [question for question in questions if not question.passages]
+    bare = [question for question in questions if not (question.passages or question.retrieved)]
     queries = [question.question for question in bare]
     found = pool.library.search(recipe.retriever, queries, recipe.passages_per_example, pool.allowed)
     filled = {

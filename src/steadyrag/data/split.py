@@ -8,6 +8,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from steadyrag.answers import words
 from steadyrag.data.pool import identity
 from steadyrag.errors import InputError
+from steadyrag.files import digest
 from steadyrag.records import Question
 
 
@@ -29,9 +30,14 @@ def ties(question: Question, split_by: str | None = None) -> Iterator[Hashable]:
         subject = words(question.subject) or question.subject
         yield "subject", subject
         # Unordered, so that "the capital of France" meets "the country of Paris".
-        yield from (("fact", frozenset({subject, words(answer)})) for answer in question.answers)
+        yield from (("fact", *sorted([subject, words(answer)])) for answer in question.answers)
     if split_by and (value := _field(question, split_by)) is not None:
         yield "field", value
+
+
+def tie_hashes(question: Question) -> set[str]:
+    """Its ties in a form to store, to recognise later a test question that training gave away."""
+    return {digest(tie) for tie in ties(question)}
 
 
 def split(

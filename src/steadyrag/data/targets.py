@@ -16,6 +16,8 @@ from steadyrag.models.answering import Answer
 from steadyrag.recipe import Recipe
 from steadyrag.records import Question
 
+_NEGATION = re.compile(r"\b(?:not?|never|neither|cannot|unknown|sorry)\b|n['’]t\b")
+_LONGEST_FORMAT = 4  # words, as in `The final answer is:`
 _SUBJECT = "\0"
 _LEADS_TO_AN_ANSWER = re.compile(r"\b(?:is|was|are|were|in|on|at|by|to|of|for|from|as|called|named)(?: the)? $")
 
@@ -32,7 +34,9 @@ class Memory:
     def __init__(self, questions: Sequence[Question], answers: Sequence[Answer], scorer: Scorer) -> None:
         self._scorer = scorer
         self._answers: Mapping[str, Answer] = {q.id: a for q, a in zip(questions, answers, strict=True)}
-        self.known = {q.id for q in questions if scorer.outcome(self._answers[q.id].text, q.answers) == "right"}
+        self.known = {
+            q.id for q in questions if scorer.outcome(self._answers[q.id].text, q.answers, q.question) == "right"
+        }
         self._lead_ins: dict[str, Counter[str]] = defaultdict(Counter)
         for question in questions:
             lead_in = self._own_lead_in(question)
@@ -52,22 +56,31 @@ class Memory:
         if self._scorer.pattern or not text:  # The output has a format of the user's, which a cut would break.
             return text
         found = spans(text, question.answers) if question.id in self.known else []
-        ends = [end for _, end in sentence_spans(text) if not found or end >= found[0][1]]
-        if answer.truncated and found and ends[0] == len(text):
-            return f"{text[: found[0][1]]}."
-        return text[: ends[0]]
+        # Up to the sentence that answers: "Sure!" does not.
+        ends = (end for _, end in sentence_spans(text) if (end >= found[0][1] if found else " " in text[:end]))
+        end = next(ends, len(text))
+        if not answer.truncated or end < len(text) or text.endswith((".", "!", "?")):
+            return text[:end]
+        # It was cut off in mid-sentence, so it is closed after what it claims, if it got that far.
+        claims = [stop for _, stop in found[:1]] or [name.end() for name in new_names(text, question.question)]
+        return f"{text[: claims[-1]]}." if claims else ""
 
     def _own_lead_in(self, question: Question) -> str | None:
         text = self._answers[question.id].text
         found = spans(text, question.answers) if question.id in self.known else []
-        return text[: found[0][0]] if found else None
+        return text[: found[0][0]] if found and not _NEGATION.search(text[: found[0][0]]) else None
 
     def worded(self, question: Question, answer: str) -> str:
         """The answer as the model would say it: "Zadar is in Croatia." rather than "Croatia"."""
         text = self._answers[question.id].text
         if self._scorer.pattern:
             said = self._scorer.answer_in(text)
-            return answer.join(text.rsplit(said, 1)) if said else answer
+            if said and question.id in self.known and answer in question.answers:
+                return text
+            # Its format can be kept around another answer, but not reasoning that led to a different one.
+            frame = text.rsplit(said, 1) if said else [text]
+            is_format = said and len(" ".join(frame).split()) <= _LONGEST_FORMAT
+            return answer.join(frame) if is_format else answer
         lead_in = self._own_lead_in(question)
         if lead_in is not None and not new_names(lead_in, question.question):
             return _sentence(lead_in, answer)
@@ -77,7 +90,8 @@ class Memory:
         # A wrong answer still shows the wording, up to the first name or number that the question did not have.
         wrong = new_names(self.recalled(question), question.question)
         lead_in = text[: wrong[0].start()] if wrong else ""
-        return _sentence(lead_in.removesuffix("the "), answer) if _LEADS_TO_AN_ANSWER.search(lead_in) else answer
+        is_usable = _LEADS_TO_AN_ANSWER.search(lead_in) and not _NEGATION.search(lead_in)
+        return _sentence(lead_in.removesuffix("the "), answer) if is_usable else answer
 
 
 def _sentence(lead_in: str, answer: str) -> str:
@@ -95,7 +109,9 @@ def target_of(slot: Slot, recipe: Recipe, memory: Memory | None) -> str | None:
     """What to train the slot on; None where the question has nothing to offer."""
     question = slot.question
     noise_target = recipe.resolved_method.noise_target
-    if not slot.evidence and memory and noise_target != "gold":
+    # A retrieval list is noise only where every passage is known to be of no use.
+    may_help = slot.condition == "as_retrieved" and any(p.relevant is not False for p in question.passages)
+    if not (slot.evidence or may_help) and memory and noise_target != "gold":
         if noise_target == "own" or question.id in memory.known:
             if recipe.uses_own_wording or question.id not in memory.known:
                 return memory.recalled(question) or None
@@ -115,4 +131,6 @@ def target_of(slot: Slot, recipe: Recipe, memory: Memory | None) -> str | None:
     aliases = slot.replacement if follows else question.answers
     stated = (alias for alias in aliases for passage in slot.evidence if mentions(passage.content, [alias]))
     answer = next(stated, aliases[0])
+    if recipe.answer_template:
+        return recipe.answer_template.replace("{answer}", answer)
     return memory.worded(question, answer) if memory and recipe.uses_own_wording else answer

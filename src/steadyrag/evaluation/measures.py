@@ -137,7 +137,7 @@ def _retrieval_table(alone: dict[str, Row], retrieved: dict[str, Row]) -> list[d
     for was_right in (True, False) if pairs else ():
         for is_right in (True, False):
             rows = [row for before, row in pairs if (before, _right(row)) == (was_right, is_right)]
-            recall = share([bool(row["passages"][0].get("relevant")) for row in rows])["value"]
+            recall = share([any(p.get("relevant") for p in row["passages"][:1]) for row in rows])["value"]
             cell = {"right_alone": was_right, "right_with_retrieval": is_right}
             cells.append(cell | {"n": len(rows), "share": len(rows) / len(pairs), "recall_at_1": recall})
     return cells

@@ -8,7 +8,7 @@ from steadyrag.answers import Scorer, abstains
 from steadyrag.data.held_out import Cases
 from steadyrag.data.slots import Example
 from steadyrag.evaluation.measures import Row
-from steadyrag.models.answering import Answer, Generator, answer
+from steadyrag.models.answering import Answer, Generator, LocalModel, answer
 from steadyrag.models.chat import Chat
 
 
@@ -40,6 +40,8 @@ class Examiner:
         answers = answer(generator, prompts, f"Answering ({name})", split=self.split)
         rows = [self._row(name, *case, each, known) for case, each in zip(chosen, answers, strict=True)]
         if self.review:
+            if isinstance(generator, LocalModel):  # A local judge needs the memory.
+                generator.unload()
             self.review(rows)
         return rows
 
@@ -77,12 +79,12 @@ class Examiner:
             "answers": list(answers),
             "passages": [passage.to_dict() for passage in example.passages],
             "prediction": given.text,
-            "outcome": self.scorer.outcome(given.text, answers) if answers else unscored,
+            "outcome": self.scorer.outcome(given.text, answers, question.question) if answers else unscored,
             "truncated": given.truncated,
         }
         if self.scorer.pattern:
             row["extracted"] = self.scorer.answer_in(given.text)
         if slot.replacement:
             row["original_answers"] = list(question.answers)
-            row["original_outcome"] = self.scorer.outcome(given.text, question.answers)
+            row["original_outcome"] = self.scorer.outcome(given.text, question.answers, question.question)
         return row | {key: value for key in ("relation", "popularity") if (value := getattr(question, key)) is not None}

@@ -52,7 +52,7 @@ def check(recipe: Recipe, has_adapter: bool) -> None:
     if recipe.judge:
         Judge(recipe, recipe.judge, split=False)
     if recipe.test_distractors == "dense":
-        open_retriever("dense", [Passage("probe")], recipe.dense_model)
+        open_retriever("dense", [Passage("probe")], recipe)
 
 
 def _tuned(recipe: Recipe, run: Run, chat: Chat) -> Generator | None:
@@ -114,6 +114,7 @@ def evaluate_models(recipe: Recipe, run: Run, target: Target, chat: Chat, split:
             "with_answers": sum(bool(question.answers) for question in side.questions),
             "known": len(known),
             "model_written": sum(bool(question.written_by) for question in side.questions),
+            "contexts": dict(sorted(cases.counts.items())),
             "left_out_as_trained_on": trained_on,
             "left_out": {condition: dict(reasons) for condition, reasons in cases.left_out.items() if reasons},
         },

@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from steadyrag.answers import words
 from steadyrag.data import held_out, sources
 from steadyrag.data.sources import Side
+from steadyrag.data.split import tie_hashes
 from steadyrag.errors import InputError
-from steadyrag.files import digest, read_json, read_jsonl
+from steadyrag.files import digest, read_json
 from steadyrag.models.chat import Chat
 from steadyrag.recipe import Recipe
 from steadyrag.runs import TEST_SET_KEYS, Run, anchored
@@ -52,10 +52,12 @@ class Target:
         seen = 0
         if self.other_set:
             side = sources.prepare(recipe, chat, sources.read_sets(recipe, ["test_dataset_name"])).test
-            trained = {words(row["question"]) for row in read_jsonl(run.train_file)} if run.adapter.is_dir() else set()
-            unseen = [question for question in side.questions if words(question.question) not in trained]
+            trained = set(read_json(run.data / held_out.TRAINED_ON)["ties"]) if run.adapter.is_dir() else set()
+            unseen = [question for question in side.questions if trained.isdisjoint(tie_hashes(question))]
             if seen := len(side.questions) - len(unseen):
-                log.warning("%d test questions are left out because the adapter was trained on them.", seen)
+                log.warning(
+                    "%d test questions are left out because their question, subject or evidence was trained on.", seen
+                )
             side = held_out.trimmed(replace(side, questions=unseen), recipe)
         elif run.manifest.is_file():
             side = held_out.load(run.data, recipe.eval_split, recipe)

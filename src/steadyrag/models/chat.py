@@ -25,11 +25,14 @@ PLAIN_TEMPLATE = (
 )
 """For a model that has no chat template."""
 
+_NO_THINKING = "{%- set enable_thinking = false %}"  # Thinking would use up `max_new_tokens` before any answer.
 _TEMPLATE_DATE = date(2024, 7, 26)  # The date that Llama 3.1's template has written in.
 
 
-def pin_date(template: str) -> str:
-    """Write a fixed date into a chat template that asks for today's. The adapter's tokenizer carries it to serving."""
+def pinned(template: str) -> str:
+    """A chat template with a fixed date for today's, and with thinking off. The adapter's tokenizer carries it."""
+    if "enable_thinking" in template and not template.startswith(_NO_THINKING):
+        template = _NO_THINKING + template
     pattern = r"""strftime_now\(\s*(["'])(.*?)\1\s*\)"""
     return re.sub(pattern, lambda call: f'"{_TEMPLATE_DATE.strftime(call.group(2))}"', template)
 
@@ -48,7 +51,7 @@ class Chat:
     def __init__(self, tokenizer: Any, prompt: Prompt) -> None:
         self.tokenizer = tokenizer
         self.prompt = prompt
-        tokenizer.chat_template = pin_date(tokenizer.get_chat_template() if tokenizer.chat_template else PLAIN_TEMPLATE)
+        tokenizer.chat_template = pinned(tokenizer.get_chat_template() if tokenizer.chat_template else PLAIN_TEMPLATE)
         if tokenizer.eos_token is None:
             raise InputError(f"The tokenizer of {tokenizer.name_or_path} has no end-of-sequence token to end on.")
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token

@@ -134,6 +134,7 @@ class Recipe(BaseModel):
 
     max_new_tokens: Count = key(32, "build", "The most tokens in an answer.")
     answer_pattern: Name | None = key(None, "build", "A regular expression whose last match (its first group, if any) is the answer in an output.")
+    answer_template: Name | None = key(None, "build", "The format of a gold target, such as `Answer: {answer}`; for use with `answer_pattern`.")
     scorer: Literal["match", "popqa"] = key("match", "eval", "`popqa` is PopQA's raw substring scorer, only for comparing with published tables.")
     eval_split: Literal["test", "dev"] = key("test", "eval", "`dev` evaluates on the development questions, into `eval/dev/`.")
     test_distractors: Distractors = key("bm25", "eval", "The kind of distractor in evaluation.")
@@ -207,6 +208,8 @@ class Recipe(BaseModel):
             raise ValueError("`test_fraction` and `dev_fraction` leave nothing to train on. Lower one of them.")
         if self.max_new_tokens >= self.max_length:
             raise ValueError("`max_new_tokens` leaves no room for a prompt in `max_length`. Raise `max_length`.")
+        if self.answer_template and "{answer}" not in self.answer_template:
+            raise ValueError("`answer_template` has no {answer} in it, which is where the answer goes.")
         if self.max_steps == 0:
             raise ValueError("`max_steps` is 0, which trains nothing. Give 1 or more, or -1 to count epochs.")
         if self.conflict_target == "memory" and "counterfactual" not in self.resolved_method.mix:

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from steadyrag.recipe import Recipe
 from steadyrag.records import Passage
 
 Mask = NDArray[np.bool_]
@@ -18,11 +19,11 @@ class Retriever(Protocol):
         """At most k hits for each query, among the allowed passages."""
 
 
-def open_retriever(kind: str, passages: Sequence[Passage], dense_model: str) -> Retriever:
+def open_retriever(kind: str, passages: Sequence[Passage], recipe: Recipe) -> Retriever:
     if kind == "dense":
         from steadyrag.retrieval.dense import Dense
 
-        return Dense(passages, dense_model)
+        return Dense(passages, recipe.dense_model, recipe.use_cpu)
     from steadyrag.retrieval.bm25 import Bm25
 
     return Bm25(passages)

@@ -19,7 +19,8 @@ from steadyrag.retrieval.store import kept
 logging.getLogger("bm25s").setLevel(logging.WARNING)  # It sets itself to DEBUG on import.
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, kana and Han: each character is a term.
-_TERM = re.compile(rf"[^\W{_UNSPACED}]{{2,}}|[{_UNSPACED}]")
+_INDIC = "\u0900-\u0963\u0966-\u0dff"  # Their vowel signs are not word characters to `re`.
+_TERM = re.compile(rf"[{_INDIC}]+|[^\W{_UNSPACED}]{{2,}}|[{_UNSPACED}]")
 _STOPWORDS = frozenset(STOPWORDS_EN)
 
 

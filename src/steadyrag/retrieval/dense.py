@@ -1,5 +1,6 @@
 """Dense retrieval: a sentence-transformers encoder over an exact faiss index of inner products."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from steadyrag.errors import InputError
 from steadyrag.files import digest_path
@@ -52,9 +54,10 @@ def convention_of(model: str) -> Convention:
 
 
 class Dense:
-    def __init__(self, passages: Sequence[Passage], model: str) -> None:
+    def __init__(self, passages: Sequence[Passage], model: str, use_cpu: bool = False) -> None:
+        own_gpu = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else None
         try:
-            self._encoder = SentenceTransformer(model)
+            self._encoder = SentenceTransformer(model, device="cpu" if use_cpu else own_gpu)
         except (OSError, ValueError) as error:
             cause = (str(error).strip().splitlines() or [""])[0]
             raise InputError(f"The encoder {model} cannot be loaded. Check `dense_model`. {cause}") from error
