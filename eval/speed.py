@@ -93,7 +93,7 @@ def answer_peer(recipe: Recipe, prompts: Block, _: Path, setting: dict[str, Any]
     def work() -> list[str]:
         ids = chat.encode_prompts(prompts)
         order = sorted(range(len(ids)), key=lambda index: len(ids[index]))
-        texts = {}
+        texts: dict[int, str] = {}
         for start in range(0, len(order), setting["batch_size"]):
             chosen = order[start : start + setting["batch_size"]]
             batch = chat.tokenizer.pad(
@@ -208,7 +208,7 @@ def main() -> None:
         "packing": {"per_device_train_batch_size": 1, "packing": True},
     }
     answering = {f"batches of {size * scale}": {"batch_size": size * scale} for size in (4, 8)}
-    jobs = {
+    jobs: dict[str, Any] = {
         "training": (train_ours, train_peer, training_blocks, training, 24 * scale, 6 * scale),
         "evaluation": (answer_ours, answer_peer, prompt_blocks, answering, 16 * scale, 8 * scale),
     }

@@ -15,4 +15,4 @@ max_new_tokens: 24
 method: steady
 learning_rate: 1.0e-3
 per_device_train_batch_size: 24
-max_batch_tokens: 1024
+max_batch_tokens: 640

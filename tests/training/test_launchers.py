@@ -105,6 +105,13 @@ def _args(**changes):
     return SimpleNamespace(**values | changes)
 
 
+def test_one_process_that_sees_several_gpus_trains_on_one(recipe, caplog):
+    args = _args(n_gpu=4, world_size=1)
+    launcher.align(recipe, args)
+    assert args._n_gpu == 1
+    assert "one of 4 GPUs" in caplog.text
+
+
 def test_processes_that_would_each_train_alone_are_refused(launched_with, recipe):
     launched_with("--config_file", CONFIGS / "ddp.yaml", "train.py")
     with pytest.raises(InputError, match="each would train alone"):

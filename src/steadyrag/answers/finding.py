@@ -37,7 +37,8 @@ def _fold(word: str) -> str:
 
 def _tokens(text: str, scale: bool = True) -> Iterator[tuple[str, int, int]]:
     """Each folded word but the articles, with its span. A number of several words comes as one, in digits."""
-    found = [(_fold(m.group()), *m.span()) for m in (_ASCII_WORD if text.isascii() else _WORD).finditer(text)]
+    pattern = _ASCII_WORD if text.isascii() else _WORD
+    found = [(_fold(m.group()), m.start(), m.end()) for m in pattern.finditer(text)]
     index = 0
     while index < len(found):
         word, start, end = found[index]

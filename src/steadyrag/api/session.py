@@ -74,18 +74,15 @@ class Session:
     def _build(self, ahead: Ahead) -> dict[str, Any]:
         recipe, run = self._as_built(), self.run
         conflict = run.conflict(recipe)
-        if conflict and not recipe.overwrite_output_dir:
-            raise run.refusal(conflict[1])
 
         from steadyrag.data import sources
 
         if run.manifest.is_file() and not (conflict and conflict[0] == "build"):
             before = read_json(run.manifest)["inputs"]
-            changed = [k for k, now in sources.local_hashes(recipe).items() if before[k].get("sha256") != now]
-            if changed:
+            if changed := [k for k, now in sources.local_hashes(recipe).items() if before[k].get("sha256") != now]:
                 conflict = "build", f"{getattr(recipe, changed[0])} has changed since the run was built"
-                if not recipe.overwrite_output_dir:
-                    raise run.refusal(conflict[1])
+        if conflict and not recipe.overwrite_output_dir:
+            raise run.refusal(conflict[1])
         is_built = run.manifest.is_file() and not (conflict and conflict[0] == "build")
         # Nothing is deleted until the new data has been built.
         sets = None if is_built else sources.read_sets(recipe)
@@ -169,10 +166,8 @@ class Session:
         if is_trained and not run.adapter.is_dir():
             log.warning("Training has not finished, so only the base model is evaluated.")
         self._check(["eval"])
-        if conflict:
-            run.give_way(recipe, *conflict)
-        if not run.results("build"):
-            run.save_recipe(recipe)
+        if conflict or not run.results("build"):
+            self._claim(recipe, conflict)
 
 
 @contextmanager

@@ -176,7 +176,7 @@ def _deal(
 def _owners(library: Library, sides: dict[int, list[Question]], seed: int) -> Any:
     """The side that each passage belongs to: that of its question, or for the rest of a corpus, one drawn by lot."""
     sizes = np.array([len(questions) for questions in sides.values()])
-    owners = np.random.default_rng(seed).choice(list(sides), len(library.passages), p=sizes / sizes.sum())
+    owners: Any = np.random.default_rng(seed).choice(list(sides), len(library.passages), p=sizes / sizes.sum())
     # Later claims win: evidence over a mere hit, and held-out over training.
     for evidence_only in (False, True):
         for owner in sorted(sides):

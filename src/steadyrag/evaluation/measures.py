@@ -22,7 +22,7 @@ def _right(row: Row) -> bool:
 
 
 def _said(row: Row) -> str:
-    return row.get("extracted", row["prediction"])
+    return str(row.get("extracted", row["prediction"]))
 
 
 def _misled(row: Row) -> bool:

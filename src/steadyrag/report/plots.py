@@ -50,7 +50,7 @@ def bars(series: Mapping[str, Mapping[str, Any]], names: Sequence[str]) -> Figur
     """For each named measure, a bar with its interval for each series."""
     figure, (axes,) = _panels(1, 3.3)
     width = 0.76 / len(series)
-    drawn = []
+    drawn: list[Any] = []
     for index, found in enumerate(series.values()):
         values, errors = _with_errors([found[name] for name in names])
         places = np.arange(len(names)) + (index - (len(series) - 1) / 2) * width

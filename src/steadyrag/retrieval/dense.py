@@ -92,8 +92,9 @@ class Dense:
 
     def search(self, queries: Sequence[str], k: int, allowed: Mask | None = None) -> list[Hits]:
         bits = np.packbits(np.ones(self._index.ntotal, bool) if allowed is None else allowed, bitorder="little")
+        # faiss holds no reference to the selector or its bits, so these names keep them alive.
         parameters = faiss.SearchParameters()
-        parameters.sel = selector = faiss.IDSelectorBitmap(bits)  # noqa: F841  faiss holds no reference of its own.
+        parameters.sel = selector = faiss.IDSelectorBitmap(len(bits), faiss.swig_ptr(bits))  # noqa: F841
         hits: list[Hits] = []
         for start in progress(range(0, len(queries), _CHUNK), "Searching by embedding", unit="batch"):
             vectors = self._embed(queries[start : start + _CHUNK], queries=True)

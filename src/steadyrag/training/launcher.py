@@ -65,10 +65,8 @@ def without_its_precision() -> Iterator[None]:
 def align(recipe: Recipe, args: Any) -> None:
     """Refuse a launch that would not do what was asked, and put the recipe's values in DeepSpeed's config."""
     if args.n_gpu > 1:
-        raise InputError(
-            f"This process sees {args.n_gpu} GPUs. Use them all with `accelerate launch -m steadyrag train …`, or "
-            "choose one with CUDA_VISIBLE_DEVICES=0."
-        )
+        log.warning("Training on one of %d GPUs. `accelerate launch -m steadyrag train …` uses them all.", args.n_gpu)
+        args._n_gpu = 1  # The Trainer would otherwise use DataParallel, which TRL refuses.
     if args.world_size != processes.count():
         raise InputError(
             f"{processes.count()} processes were launched, but each would train alone. Launch with --multi_gpu, or "
