@@ -1,8 +1,9 @@
 """How far each kind of distractor lowers the base model's `fallback`.
 
-    python eval/distractors.py nq-retrieved-500.jsonl
+    python eval/distractors.py trex.jsonl
 
-Every known question gets a context of its own, so that each kind is at its full strength.
+Every known question gets a context of its own, so that each kind is at its full strength. On data with no
+retrieval lists, `retrieved` is all top-up, and so the same as `bm25`.
 """
 
 from dataclasses import replace
@@ -25,6 +26,7 @@ def main() -> None:
     parser.add_argument("--known", type=int, default=100, help="the most known questions to use")
     parser.add_argument("--passages", type=int, default=3)
     parser.add_argument("--dense_model", default="intfloat/e5-small-v2")
+    parser.add_argument("--kinds", nargs="+", choices=list(KINDS), default=list(KINDS))
     options = parser.parse_args()
     recipe = steadyrag.Recipe(
         model_name_or_path=options.model,
@@ -48,7 +50,7 @@ def main() -> None:
     chosen = replace(side, questions=[q for q in side.questions if q.id in known][: options.known])
 
     scores = {}
-    for kind in KINDS:
+    for kind in dict.fromkeys(["random", *options.kinds]):
         cases = held_out.build_cases(chosen, recipe.replace(test_distractors=kind), model)
         rows = Examiner(cases, Scorer()).predict(kind, model, chat, known, measures.needed_for(["fallback"]))
         scores[kind] = measures.scores(rows)["fallback"]

@@ -6,6 +6,7 @@ import pytest
 from steadyrag import InputError, SteadyragError, load_recipe
 from steadyrag.api.publishing import publish
 from steadyrag.cli import main
+from steadyrag.runs import Run
 from tests import tiny
 
 
@@ -28,10 +29,9 @@ def test_the_adapter_goes_to_a_private_repository_with_its_documents_and_nothing
 
 
 def test_no_data_token_path_or_server_is_uploaded(bound, hub, tmp_path_factory, tmp_path):
-    saved = Path(bound.output_dir) / "recipe.yaml"
     private = {"endpoint": "http://127.0.0.1:9/v1", "endpoint_model": "/models/mine", "project": "codename"}
     private["trainer_args"] = {"deepspeed": "configs/mine.json", "optim": "adafactor"}
-    saved.write_text(json.dumps(load_recipe(saved, **private).to_dict()))
+    Run.of(bound).save_recipe(bound.replace(**private))
     publish(bound.replace(**private))
     files = hub.repos["me/tuned"]["files"]
     sent = b"".join(files.values())

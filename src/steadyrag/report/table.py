@@ -10,7 +10,7 @@ MEANINGS = {
     "fallback": "Known questions right with only distractors.",
     "context_use": "Other questions right with a relevant passage among distractors.",
     "update_following": "Known questions that follow a passage whose answer was replaced.",
-    "conflict_resistance": "Known questions that keep their answer against such a passage.",
+    "conflict_resistance": "Known questions that keep their answer against a passage whose answer was replaced.",
     "closed_book": "All questions right with no context.",
     "known_with_evidence": "Known questions right with the true passage among distractors.",
     "memory_agreement": "Answers under noise that are the same model's closed-book answer.",

@@ -1,0 +1,99 @@
+output_dir: run
+model_name_or_path: model
+model_revision: null
+dtype: auto
+attn_implementation: null
+load_in_4bit: false
+use_cpu: false
+device_map: null
+dataset_name: questions.jsonl
+dataset_config: null
+dataset_train_split: null
+dataset_test_split: null
+columns: {}
+test_dataset_name: null
+corpus: null
+chunk_words: 100
+retriever: bm25
+dense_model: intfloat/e5-small-v2
+split_by: null
+split_seed: 0
+test_fraction: 0.2
+dev_fraction: 0.1
+max_train_examples: 6
+max_test_questions: null
+system_prompt: Answer the question in one short sentence.
+prompt_template: '{% for passage in passages %}[{{ loop.index }}] {% if passage.title %}{{ passage.title }}: {% endif %}{{
+  passage.text }}
+
+  {% endfor %}{% if passages %}
+
+  {% endif %}Question: {{ question }}'
+max_length: 1024
+passages_per_example: 2
+method: zero_rag
+mix:
+  relevant: 0.3333333333333333
+  noise: 0.3333333333333333
+  none: 0.3333333333333333
+distractors: random
+noise_target: gold
+conflict_target: passage
+answer_style: auto
+examples_per_question: 1
+share_contexts: true
+questions_per_context: 16
+seed: 42
+lora_r: 4
+lora_alpha: 32
+lora_dropout: 0.0
+lora_target_modules: all-linear
+learning_rate: 0.01
+lr_scheduler_type: linear
+warmup_steps: 0.0
+weight_decay: 0.0
+max_grad_norm: 1.0
+num_train_epochs: 1.0
+max_steps: 2
+per_device_train_batch_size: 8
+gradient_accumulation_steps: 1
+max_batch_tokens: 4096
+gradient_checkpointing: false
+bf16: null
+use_peft: true
+logging_steps: 10.0
+save_strategy: 'no'
+save_steps: 0.1
+save_total_limit: 2
+eval_steps: null
+ddp_backend: null
+ddp_timeout: 86400
+trainer_args: {}
+max_new_tokens: 4
+answer_pattern: null
+answer_template: null
+scorer: match
+eval_split: test
+test_distractors: bm25
+test_questions_per_context: 8
+sweeps: false
+prompt_control: false
+per_device_eval_batch_size: 256
+max_cache_tokens: 16384
+endpoint: null
+endpoint_model: null
+endpoint_adapter: null
+endpoint_concurrency: 16
+endpoint_timeout: 120.0
+judge: null
+judge_endpoint: null
+fail_on_regression: null
+question_writer: null
+questions_per_passage: 2
+max_question_passages: null
+report_to: none
+project: null
+run_name: null
+log_examples: false
+hub_model_id: null
+hub_private_repo: true
