@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 import subprocess
@@ -175,3 +176,10 @@ def test_help_and_a_missing_file_answer_without_torch(words, tmp_path):
     assert done.returncode == (0 if "--help" in words else 2)
     assert "steadyrag.cli" in done.stderr
     assert not any(line.endswith(" torch") for line in done.stderr.splitlines())
+
+
+def test_results_are_printed_on_a_console_without_unicode(finished, monkeypatch):
+    console = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
+    monkeypatch.setattr(sys, "stdout", console)
+    assert main(["eval", "--output_dir", finished.output_dir]) == 0
+    assert b"fallback" in console.buffer.getvalue()

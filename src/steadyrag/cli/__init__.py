@@ -50,7 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         status, message = _INTERRUPTED, "interrupted. The same command resumes."
     if text and processes.rank() == 0:
-        print(text, flush=True)
+        encoding = sys.stdout.encoding or "utf-8"  # Not every console has every character.
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     if message:
         print(f"steadyrag: {message}", file=sys.stderr)
     return status

@@ -72,13 +72,15 @@ class LocalModel:
         stops = {self.chat.end_of_turn, tokenizer.eos_token_id}
         stops |= {configured} if isinstance(configured, int) else set(configured or ())
         ids = self.chat.encode_prompts(prompts)
-        for batch in decode(self.model, ids, stops, recipe):
-            answers = {}
-            for index, tokens in batch.items():
-                ended = tokens[-1] in stops
-                text = tokenizer.decode(tokens[:-1] if ended else tokens, skip_special_tokens=True)
-                answers[index] = Answer(text.strip(), not ended)
-            yield answers
+        mend = "Lower `max_cache_tokens` or `max_batch_tokens`; the answers so far are kept."
+        with loading.explaining_full_memory("answering", mend):
+            for batch in decode(self.model, ids, stops, recipe):
+                yield {index: self._read(tokens, stops) for index, tokens in batch.items()}
+
+    def _read(self, tokens: list[int], stops: set[int]) -> Answer:
+        ended = tokens[-1] in stops
+        text = self.chat.tokenizer.decode(tokens[:-1] if ended else tokens, skip_special_tokens=True)
+        return Answer(text.strip(), not ended)
 
     def log_likelihoods(self, examples: Sequence[Encoded]) -> list[float]:
         """log P(completion | prompt) of each example, cached like answers."""

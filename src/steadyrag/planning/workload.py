@@ -19,7 +19,7 @@ class Workload:
     @classmethod
     def of(cls, recipe: Recipe) -> Self:
         run = Run.of(recipe)
-        if run.manifest.is_file() and run.recipe_file.is_file():
+        if run.manifest.is_file() and run.record.is_file():
             conflict = run.conflict(recipe)
             if conflict is None or conflict[0] != "build":
                 manifest = read_json(run.manifest)

@@ -39,6 +39,7 @@ def explain(error: ValidationError, keys: Sequence[str], secrets: Collection[str
             sentence = f"`{name}` {cause}." if name else cause
         else:
             given = "" if name in secrets else f", not {problem['input']!r}"
-            sentence = f"`{name}` {cause.split(' ', 1)[1]}{given}."
+            inner = f": `{problem['loc'][1]}`" if name == "mix" and len(problem["loc"]) == 2 else ""
+            sentence = f"`{name}`{inner} {cause.split(' ', 1)[1]}{given}."
         sentences.setdefault(name, sentence)
     return " ".join(sentences.values())
