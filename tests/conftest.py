@@ -15,10 +15,13 @@ os.environ |= {
 }
 
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from steadyrag.cli import main
+from steadyrag.recipe import dump_recipe
 from tests import tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -67,3 +70,24 @@ def _finished(tiny_model, questions_file, tmp_path_factory):
 def finished(_finished, tmp_path):
     """The recipe of a run that is built, trained and evaluated, in a copy of the test's own."""
     return _finished.replace(output_dir=str(shutil.copytree(_finished.output_dir, tmp_path / "finished")))
+
+
+@pytest.fixture
+def command(recipe, tmp_path, capsys, monkeypatch):
+    """Runs the command line on `recipe`, and gives its status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    Path("tiny.yaml").write_text(dump_recipe(recipe.to_dict()))
+
+    def call(name, *words):
+        capsys.readouterr()
+        status = main([name, "--config", "tiny.yaml", *map(str, words)])
+        return status, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "tiny-bert"
+    tiny.encoder(folder)
+    return str(folder)

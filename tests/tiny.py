@@ -111,11 +111,13 @@ def recipe(model_folder, dataset, output_dir, **changes):
 
 def encoder(folder):
     """Saves a one-layer BERT with random weights, and returns its tokenizer and itself."""
+    import torch
     from transformers import BertConfig, BertModel
 
     words = tokenizer(template=None)
     words.pad_token = words.eos_token
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    torch.manual_seed(0)
     bert = BertModel(BertConfig(vocab_size=len(words), **sizes)).eval()
     words.save_pretrained(folder)
     bert.save_pretrained(folder)

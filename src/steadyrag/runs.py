@@ -23,6 +23,7 @@ PATH_KEYS = (
     "dense_model",
     "judge",
     "question_writer",
+    "feature_model",
 )
 _MEND = "Choose another --output_dir, or add --overwrite_output_dir to replace them."
 
@@ -47,6 +48,16 @@ def public_name(name: str) -> str:
     """A Hub id as it is, and of a local path only its last part: for whatever gets shared."""
     path = Path(name).expanduser()
     return path.resolve().name if name != "demo" and (path.is_absolute() or path.exists()) else name
+
+
+def is_stage(folder: Path) -> bool:
+    """Whether the folder is that of `mastery`, `prune`, `route`, `tune-retriever` or `trace`."""
+    return (folder / "stage.json").is_file()
+
+
+def write_stage(folder: Path, **values: Any) -> None:
+    """Mark the folder as a stage's own, with what its results were made from."""
+    write_json(folder / "stage.json", {"format": FORMAT, **values})
 
 
 @dataclass(frozen=True)
@@ -94,6 +105,60 @@ class Run:
         return self.root / "report.html"
 
     @property
+    def mastery(self) -> Path:
+        return self.root / "mastery"
+
+    @property
+    def pruned(self) -> Path:
+        return self.root / "corpus"
+
+    @property
+    def router(self) -> Path:
+        return self.root / "router"
+
+    @property
+    def retriever(self) -> Path:
+        return self.root / "retriever"
+
+    @property
+    def trace(self) -> Path:
+        return self.root / "trace"
+
+    def adapter_for(self, recipe: Recipe) -> Path:
+        """The adapter to answer with. One that was tuned together with an encoder goes wherever that encoder does."""
+        joint = self.retriever / "adapter"
+        is_paired = Path(recipe.dense_model).expanduser().resolve() == (self.retriever / "encoder").resolve()
+        return joint if is_paired and joint.is_dir() else self.adapter
+
+    def own(self, folder: Path) -> dict[str, Any]:
+        """The manifest of a stage's folder, empty if there is no folder. A folder of the user's is refused."""
+        if is_stage(folder):
+            return read_json(folder / "stage.json")
+        if folder.is_file() or any(folder.glob("[!.]*")):
+            raise self._foreign(folder)
+        return {}
+
+    def check_outside(self, corpus: str | None) -> None:
+        path = Path(corpus).expanduser().resolve() if corpus else None
+        if path and self.root.resolve().is_relative_to(path):
+            raise InputError(
+                f"`output_dir` is inside `corpus`, {corpus}, and would be read as part of it. Choose another."
+            )
+        if path and any(path.is_relative_to(folder.resolve()) for folder in (self.mastery, self.pruned)):
+            raise InputError(
+                f"`corpus`, {corpus}, is where this run writes its own files. Choose another --output_dir."
+            )
+
+    def check_stage(self, recipe: Recipe, folder: Path, fingerprint: str, difference: str) -> None:
+        """Refuse to replace a stage's costly work with other work, unless the recipe asks for that."""
+        has_work = any(path.name != "stage.json" for path in folder.glob("[!.]*"))
+        if self.own(folder).get("fingerprint") != fingerprint and has_work and not recipe.overwrite_output_dir:
+            raise self.refusal(difference)
+
+    def _foreign(self, path: Path) -> InputError:
+        return InputError(f"{self.root} holds {path.name}, which steadyrag did not make. Choose another --output_dir.")
+
+    @property
     def record(self) -> Path:
         """What the results here were made with. `recipe.yaml` cannot say, since a user may write or edit that."""
         return self.root / "run.json"
@@ -115,7 +180,8 @@ class Run:
     def results(self, stage: Stage) -> list[Path]:
         """The files that depend on the stage's keys, those of later stages first."""
         trained = [self.adapter, self.train_results, self.checkpoints]
-        evaluated = [self.report, self.eval]
+        evaluated = [self.report, self.eval, *filter(is_stage, (self.router, self.trace))]
+        evaluated += [self.retriever] if is_stage(self.retriever) and (self.retriever / "adapter").is_dir() else []
         # An evaluation of the base model alone is no result of training.
         paths = [*evaluated, *trained] if stage == "build" or any(path.exists() for path in trained) else []
         return [path for path in [*paths, *([self.data] if stage == "build" else [])] if path.exists()]
@@ -129,9 +195,7 @@ class Run:
             foreign += self.root.glob(self.record.name)
         if foreign:
             # Not even when asked to overwrite: with `--output_dir .`, `data/` may be the user's only copy.
-            raise InputError(
-                f"{self.root} holds {foreign[0].name}, which steadyrag did not make. Choose another --output_dir."
-            )
+            raise self._foreign(foreign[0])
         if saved is None:
             return None
         stage: Stage

@@ -12,22 +12,8 @@ from huggingface_hub.errors import GatedRepoError
 import steadyrag
 from steadyrag.cli import main
 from steadyrag.models import hub
-from steadyrag.recipe import dump_recipe
 from steadyrag.runs import Run
 from tests import tiny
-
-
-@pytest.fixture
-def command(recipe, tmp_path, capsys, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("tiny.yaml").write_text(dump_recipe(recipe.to_dict()))
-
-    def call(name, *words):
-        capsys.readouterr()
-        status = main([name, "--config", "tiny.yaml", *map(str, words)])
-        return status, *capsys.readouterr()
-
-    return call
 
 
 def contents(folder):

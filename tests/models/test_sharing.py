@@ -11,7 +11,7 @@ from steadyrag import Recipe
 from steadyrag.models import attention
 from steadyrag.models.chat import Encoded
 from steadyrag.models.decoding import decode
-from steadyrag.models.likelihood import log_likelihoods, pack
+from steadyrag.models.likelihood import pack, token_log_probs
 from steadyrag.models.packing import Tree, split_to_budget
 from tests import tiny
 
@@ -83,7 +83,8 @@ def test_loss_and_gradients_equal_those_of_separate_rows(architecture, changes, 
     for packed in pack(examples, budget, shares):
         packed.losses(model, model.device).sum().backward()
 
-    assert log_likelihoods(model, examples, budget) == pytest.approx([-loss.item() for loss in expected], abs=1e-4)
+    totals = {index: sum(own) for batch in token_log_probs(model, examples, budget) for index, own in batch.items()}
+    assert [totals[index] for index in sorted(totals)] == pytest.approx([-loss.item() for loss in expected], abs=1e-4)
     for ours, theirs in zip(model.parameters(), plain.parameters(), strict=True):
         torch.testing.assert_close(ours.grad, theirs.grad, atol=2e-4, rtol=1e-3)
 
@@ -112,5 +113,5 @@ def test_a_context_is_computed_once_and_logits_only_for_the_answers():
     seen = {}
     model.lm_head.register_forward_pre_hook(lambda _, inputs: seen.update(logits=inputs[0].shape[1]))
     model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: seen.update(read=inputs[0].numel()))
-    log_likelihoods(model, examples, 4096)
+    list(token_log_probs(model, examples, 4096))
     assert seen == {"read": 50 + 3 * 2, "logits": 3 * 2}

@@ -6,7 +6,8 @@ import pytest
 
 from steadyrag.records import Passage
 from steadyrag.retrieval import bm25
-from steadyrag.retrieval.dense import Convention, Dense, convention_of
+from steadyrag.retrieval.dense import Dense
+from steadyrag.retrieval.encoder import Convention, Encoder, convention_of
 from tests import tiny
 
 
@@ -61,7 +62,9 @@ def test_dense_scores_are_those_of_the_encoders_own_recipe(tmp_path, name, prefi
 
     texts = [row["passages"][0]["text"] for row in tiny.records(towns=5)]
     allowed = np.arange(len(texts)) % 3 > 0
-    (hits,) = Dense([Passage(text) for text in texts], str(tmp_path / name)).search(["Who founded it?"], 20, allowed)
+    (hits,) = Dense([Passage(text) for text in texts], Encoder(str(tmp_path / name))).search(
+        ["Who founded it?"], 20, allowed
+    )
     query = embed(prefixes[0] + "Who founded it?")
     expected = {n: float(query @ embed(prefixes[1] + text)) for n, text in enumerate(texts) if allowed[n]}
     assert dict(hits) == pytest.approx(expected, abs=1e-4)

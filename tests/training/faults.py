@@ -11,6 +11,7 @@ from accelerate import DistributedType, PartialState
 from steadyrag.models import loading, processes
 from steadyrag.training import stage
 from steadyrag.training.trainer import SharedContextTrainer
+from steadyrag.zero_rag import mastery
 
 
 def _die():
@@ -86,3 +87,7 @@ def spoil_gradients(step):
             next(p for p in model.parameters() if p.requires_grad).grad.fill_(torch.nan)
 
     _before(SharedContextTrainer, "_clip_grad_norm", spoil)
+
+
+def shrink_blocks(size):
+    mastery.BLOCK = size

@@ -7,6 +7,7 @@ from torch.distributed.tensor import DTensor
 
 from steadyrag.models import answering, loading
 from steadyrag.training.trainer import SharedContextTrainer
+from steadyrag.zero_rag import mastery
 
 
 def _local(parameter):
@@ -60,10 +61,15 @@ def install():
         seen["weights_left"].append(bytes_alive())
         return load_for_answering(recipe)
 
-    def watched_generate(self, prompts):
+    def watched_generate(self, prompts, *ensemble):
         seen["answered"] += len(prompts)
-        return generate(self, prompts)
+        return generate(self, prompts, *ensemble)
 
+    def watched_write(path, rows, write=mastery.write_jsonl):
+        seen["blocks"] = seen.get("blocks", 0) + (path.parent.name == "blocks")
+        write(path, rows)
+
+    mastery.write_jsonl = watched_write
     SharedContextTrainer.training_step, loading.load_base = watched_step, watched_load
     loading.load_for_answering, answering.LocalModel.generate = watched_answering, watched_generate
     return seen

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from steadyrag import tracking
 from steadyrag.errors import RegressionError
-from steadyrag.files import atomic, read_json
+from steadyrag.files import atomic, digest, digest_path, read_json
 from steadyrag.models import processes
 from steadyrag.recipe import Recipe, Stage
-from steadyrag.runs import EVALUATION_MAY_CHANGE, TEST_SET_KEYS, Run
+from steadyrag.runs import EVALUATION_MAY_CHANGE, TEST_SET_KEYS, Run, anchored
 
 if TYPE_CHECKING:
     from steadyrag.models.chat import Chat
@@ -132,7 +132,7 @@ class Session:
 
     def evaluate(self) -> dict[str, Any]:
         recipe, run = self.recipe, self.run
-        processes.on_first(self._claim_for_evaluation)
+        self.claim(["eval"])
 
         from steadyrag.evaluation import stage
         from steadyrag.evaluation.target import Target
@@ -154,18 +154,32 @@ class Session:
             raise RegressionError(f"More than the {allowed} points allowed were lost: {'; '.join(fallen)}.", metrics)
         return metrics
 
-    def _claim_for_evaluation(self) -> None:
+    def claim(self, ahead: Ahead = ()) -> None:
+        """Take the folder for a stage that uses the run's adapter, if it has one, and trains none in its place."""
+        processes.on_first(lambda: self.claim_alone(ahead))
+
+    def fingerprint(self) -> str:
+        """The model, the adapter and the data, for a later stage to tell whether its results still stand."""
+        from steadyrag.data import sources
+        from steadyrag.models import hub
+
+        recipe, adapter = self.recipe, self.run.adapter
+        weights = hub.weights_identity(recipe), adapter.is_dir() and digest_path(adapter)
+        return digest([anchored(recipe).settings("build"), sources.local_hashes(recipe), weights])
+
+    def claim_alone(self, ahead: Ahead = ()) -> None:
+        """`claim`, for the first process while the others wait."""
         recipe, run = self.recipe, self.run
         conflict = run.conflict(recipe, ignore=EVALUATION_MAY_CHANGE)
         is_trained = run.adapter.is_dir() or run.checkpoints.is_dir()
         if conflict and is_trained:
             # Evaluating deletes no adapter, whatever `overwrite_output_dir` says.
-            raise run.refusal(conflict[1], "Evaluate it with its own recipe: give --output_dir and no --config.")
+            raise run.refusal(conflict[1], "Use it with its own recipe: give --output_dir and no --config.")
         if conflict and not recipe.overwrite_output_dir:
             raise run.refusal(conflict[1])
         if is_trained and not run.adapter.is_dir():
-            log.warning("Training has not finished, so only the base model is evaluated.")
-        self._check(["eval"])
+            log.warning("Training has not finished, so only the base model is used.")
+        self._check(ahead)
         if conflict or not run.results("build"):
             self._claim(recipe, conflict)
 

@@ -22,8 +22,7 @@ def questions(recipe: Recipe) -> dict[str, Any]:
     if recipe.corpus is None:
         raise InputError("There is nothing to write questions from. Give --corpus: a folder of documents, or a table.")
     corpus, run = recipe.corpus, Run.of(recipe)
-    if run.root.resolve().is_relative_to(Path(corpus).expanduser().resolve()):
-        raise InputError(f"`output_dir` is inside `corpus`, {corpus}, and would be read as part of it. Choose another.")
+    run.check_outside(corpus)
 
     def work() -> dict[str, Any]:
         with run.locked():
@@ -48,8 +47,7 @@ class _Job:
 
     @property
     def writer(self) -> str:
-        recipe = self.recipe
-        return recipe.question_writer or (recipe.endpoint and recipe.endpoint_model) or recipe.model_name_or_path
+        return self.recipe.writer
 
     def perform(self) -> dict[str, Any]:
         recipe, run = self.recipe, self.run
@@ -111,11 +109,10 @@ class _Job:
         return recipe.replace(**changes)
 
     def _write(self) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-        from steadyrag.data.readers import read_corpus
-        from steadyrag.data.sources import locate
+        from steadyrag.data.sources import corpus_of
 
         recipe = self.recipe
-        corpus = read_corpus(locate(self.corpus), chunk_words=recipe.chunk_words, token=recipe.hub_token)
+        corpus = corpus_of(recipe)
 
         from steadyrag.data import writing
 

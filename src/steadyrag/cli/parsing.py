@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from steadyrag.cli import comparing, main_job, planning, publishing, writing
+from steadyrag.cli import comparing, inspecting, main_job, planning, publishing, writing, zero_rag
 from steadyrag.cli.command import Command
 from steadyrag.errors import InputError
 from steadyrag.models import processes
@@ -23,6 +23,12 @@ COMMANDS: dict[str, Command] = {
     "plan": planning.PLAN,
     "publish": publishing.PUBLISH,
     "questions": writing.QUESTIONS,
+    "mastery": zero_rag.MASTERY,
+    "prune": zero_rag.PRUNE,
+    "route": zero_rag.ROUTE,
+    "ask": zero_rag.ASK,
+    "tune-retriever": inspecting.TUNE_RETRIEVER,
+    "trace": inspecting.TRACE,
     "recipes": planning.RECIPES,
 }
 _MANY_WORDS = ("mix", "columns", "trainer_args", "lora_target_modules")

@@ -18,10 +18,10 @@ from steadyrag.data.mix import Mix, assign
 from steadyrag.data.slots import Slot, open_slot
 from steadyrag.data.sources import Side, Sources
 from steadyrag.data.split import tie_hashes
-from steadyrag.data.targets import Memory, needs_memory, target_of
+from steadyrag.data.targets import Memory, needs_memory, recall, target_of
 from steadyrag.errors import InputError
 from steadyrag.files import FORMAT, write_json, write_jsonl
-from steadyrag.models.answering import LocalModel, answer, base_generator
+from steadyrag.models.answering import LocalModel
 from steadyrag.models.chat import Chat
 from steadyrag.progress import progress
 from steadyrag.recipe import Condition, Recipe
@@ -41,7 +41,7 @@ def write_build(recipe: Recipe, chat: Chat, sources: Sources, folder: Path) -> d
     model = LocalModel(recipe, chat)
     rng = random.Random(f"mix {recipe.seed}")
     questions = _choose(recipe, sources.train.questions, rng)
-    memory = _recall(recipe, questions, model) if needs_memory(recipe) else None
+    memory = recall(recipe, questions, model) if needs_memory(recipe) else None
     mix = _mix(recipe, sources.train, questions, memory, rng)
 
     fitter = Fitter(chat, recipe.max_length, recipe.max_new_tokens)
@@ -101,14 +101,6 @@ def _choose(recipe: Recipe, questions: list[Question], rng: random.Random) -> li
 
 def _per_question(recipe: Recipe) -> int:
     return min(recipe.examples_per_question, len(recipe.resolved_method.mix))
-
-
-def _recall(recipe: Recipe, questions: list[Question], model: LocalModel) -> Memory:
-    chat = model.chat
-    generator = base_generator(recipe, chat) if recipe.endpoint else model
-    answers = answer(generator, [chat.messages(question.question) for question in questions], "Asking closed-book")
-    answers = [replace(each, text=chat.defuse(each.text)) for each in answers]
-    return Memory(questions, answers, Scorer(pattern=recipe.answer_pattern))
 
 
 def _mix(recipe: Recipe, side: Side, questions: list[Question], memory: Memory | None, rng: random.Random) -> Mix:

@@ -6,8 +6,9 @@ from functools import lru_cache
 
 from steadyrag.data.pool import identity
 from steadyrag.data.slots import Slot
+from steadyrag.errors import InputError
 from steadyrag.models.chat import Chat
-from steadyrag.records import Passage
+from steadyrag.records import Passage, Question
 
 _LEAST_CHARACTERS = 24  # of a shortened passage
 _LEAST_TOKENS = 32  # kept free for each distractor while evidence is gathered into a context
@@ -70,3 +71,13 @@ class Fitter:
             middle = (low + high) // 2
             low, high = (middle, high) if self._fits(slots, cut(middle)) else (low, middle)
         return cut(low)
+
+    def fit_retrieved(self, question: str, passages: Sequence[Passage], target: str | None = None) -> list[Passage]:
+        """The same for a retriever's list, of which no passage is spared."""
+        fitted = self.fit([Slot(Question("", question), "as_retrieved", target=target)], passages)
+        if fitted is None:
+            raise InputError(
+                f"The question {question[:60]!r} with {len(passages)} passages and its answer is over `max_length` "
+                f"({self._max_length}), however they are cut. Raise `max_length`."
+            )
+        return fitted

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,7 @@ from steadyrag.errors import InputError
 from steadyrag.files import digest_path
 from steadyrag.progress import progress
 from steadyrag.recipe import Recipe
-from steadyrag.records import Counterfactual, Question
+from steadyrag.records import Counterfactual, Passage, Question
 
 if TYPE_CHECKING:  # Reading the questions must not wait for torch to be imported.
     from steadyrag.models.chat import Chat
@@ -74,16 +74,46 @@ def read_sets(recipe: Recipe, keys: Sequence[str] = ("dataset_name", "test_datas
     }
 
 
-def prepare(recipe: Recipe, chat: "Chat", sets: dict[str, QuestionSet]) -> Sources:
+def corpus_of(recipe: Recipe) -> Iterator[Passage]:
+    """What there is to retrieve from, as a stream: `corpus`, or else the questions' own passages, each once."""
+    if recipe.corpus:
+        return read_corpus(locate(recipe.corpus), chunk_words=recipe.chunk_words, token=recipe.hub_token)
+    library = Library(recipe)
+    library.add(p for found in read_sets(recipe).values() for q in found.questions for p in q.passages)
+    if not library.passages:
+        raise _no_passages(recipe.dataset_name)
+    numbered = enumerate(library.passages, 1)
+    return (replace(passage, id=passage.id or str(number), score=None) for number, passage in numbered)
+
+
+def corpus_hash(recipe: Recipe) -> str | None:
+    """The hash of what `corpus_of` reads, if that is on this machine."""
+    named = recipe.replace(test_dataset_name=None, dataset_name=recipe.corpus, corpus=None) if recipe.corpus else recipe
+    return " ".join(local_hashes(named).values()) or None
+
+
+def _no_passages(name: str) -> InputError:
+    return InputError(f"{name} has questions but no passages. Set `corpus` to passages or documents to search.")
+
+
+def split_questions(recipe: Recipe, chat: "Chat", sets: dict[str, QuestionSet]) -> tuple[list[Question], ...]:
+    """The training, development and test questions of `prepare`. The corpus is read only if a question needs it."""
+    is_needed = not all(question.passages for found in sets.values() for question in found.questions)
+    prepared = prepare(recipe, chat, sets, with_corpus=is_needed)
+    cap = recipe.max_test_questions
+    return prepared.train.questions, prepared.dev.questions[:cap], prepared.test.questions[:cap]
+
+
+def prepare(recipe: Recipe, chat: "Chat", sets: dict[str, QuestionSet], with_corpus: bool = True) -> Sources:
     """Split the sets. With `test_dataset_name` alone among them, every question is a test question."""
     dropped: Counter[str] = Counter()
     notes: Counter[str] = Counter()
     inputs = {key: {"layout": s.layout, "rows": s.rows, "sha256": s.sha256} for key, s in sets.items()}
-    inputs |= {key: {**inputs.get(key, {}), "sha256": value} for key, value in local_hashes(recipe).items()}
+    hashes = local_hashes(recipe if with_corpus else recipe.replace(corpus=None))
+    inputs |= {key: {**inputs.get(key, {}), "sha256": value} for key, value in hashes.items()}
     library = Library(recipe)
-    if recipe.corpus:
-        corpus = read_corpus(locate(recipe.corpus), chunk_words=recipe.chunk_words, token=recipe.hub_token)
-        library.add(map(chat.defused, progress(corpus, "Reading the corpus", unit="passage")))
+    if recipe.corpus and with_corpus:
+        library.add(map(chat.defused, progress(corpus_of(recipe), "Reading the corpus", unit="passage")))
         inputs.setdefault("corpus", {})["passages"] = len(library.passages)
     searchable = len(library.passages)
 
@@ -93,8 +123,7 @@ def prepare(recipe: Recipe, chat: "Chat", sets: dict[str, QuestionSet]) -> Sourc
         read[key] = _distinct([_defused(question, chat) for question in found.questions], dropped)
         library.add(passage for question in read[key] for passage in question.passages)
     if not library.passages:
-        name = getattr(recipe, next(iter(sets)))
-        raise InputError(f"{name} has questions but no passages. Set `corpus` to passages or documents to search.")
+        raise _no_passages(getattr(recipe, next(iter(sets))))
     allowed = np.arange(len(library.passages)) < (searchable or len(library.passages))
     for key, questions in read.items():
         found_passages = _with_passages(questions, recipe, Pool(library, allowed), notes)

@@ -7,12 +7,13 @@ taken from one closed-book pass over the training questions.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from steadyrag.answers import ABSTENTION, Scorer, mentions, new_names, spans
 from steadyrag.data.counterfactuals import swap
 from steadyrag.data.readers import sentence_spans
 from steadyrag.data.slots import Slot
-from steadyrag.models.answering import Answer
+from steadyrag.models.answering import Answer, LocalModel, answer, base_generator
 from steadyrag.recipe import Recipe
 from steadyrag.records import Question
 
@@ -94,6 +95,15 @@ class Memory:
         return _sentence(lead_in.removesuffix("the "), answer) if is_usable else answer
 
 
+def recall(recipe: Recipe, questions: Sequence[Question], model: LocalModel, split: bool = False) -> Memory:
+    """The closed-book pass: through the recipe's `endpoint` if it has one, and else by `model`."""
+    chat = model.chat
+    generator = base_generator(recipe, chat) if recipe.endpoint else model
+    answers = answer(generator, [chat.messages(q.question) for q in questions], "Asking closed-book", split=split)
+    answers = [replace(each, text=chat.defuse(each.text)) for each in answers]
+    return Memory(questions, answers, Scorer(pattern=recipe.answer_pattern))
+
+
 def _sentence(lead_in: str, answer: str) -> str:
     return f"{lead_in}{answer}" if not lead_in or answer.endswith((".", "!", "?")) else f"{lead_in}{answer}."
 
@@ -129,8 +139,12 @@ def target_of(slot: Slot, recipe: Recipe, memory: Memory | None) -> str | None:
     if not question.answers:
         return None
     aliases = slot.replacement if follows else question.answers
-    stated = (alias for alias in aliases for passage in slot.evidence if mentions(passage.content, [alias]))
-    answer = next(stated, aliases[0])
+    shown = (alias for alias in aliases for passage in slot.evidence if mentions(passage.content, [alias]))
+    return stated(question, next(shown, aliases[0]), recipe, memory)
+
+
+def stated(question: Question, answer: str, recipe: Recipe, memory: Memory | None) -> str:
+    """An answer in the recipe's style."""
     if recipe.answer_template:
         return recipe.answer_template.replace("{answer}", answer)
     return memory.worded(question, answer) if memory and recipe.uses_own_wording else answer

@@ -103,11 +103,14 @@ def sample(corpus: Iterable[Passage], most: int | None, seed: int) -> tuple[list
     return [passage for _, _, passage in sorted(drawn, key=lambda each: each[1])], +skipped
 
 
-def write_questions(recipe: Recipe, passages: Sequence[Passage], writer: str, written_by: str) -> Written:
+def write_questions(
+    recipe: Recipe, passages: Sequence[Passage], writer: str, written_by: str, split: bool = False
+) -> Written:
+    """With `split`, every launched process must call this."""
     count = recipe.questions_per_passage
     generator, defuse = _open_writer(recipe, writer)
     prompts = [_prompt(defuse(passage.title), defuse(_start_of(passage.text)), count) for passage in passages]
-    replies = answer(generator, prompts, "Writing questions")
+    replies = answer(generator, prompts, "Writing questions", split=split)
     if isinstance(generator, LocalModel):
         generator.unload()
 

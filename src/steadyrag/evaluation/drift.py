@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from steadyrag.evaluation.intervals import mean, share
-from steadyrag.models.answering import Answer, Generator, LocalModel, answer
-from steadyrag.models.chat import Encoded
+from steadyrag.models.answering import Answer, Generator, LocalModel, answer, encode_answers
 
 # Model-written. They are sent with no system prompt of the recipe's, as another application would send them.
 CHAT_PROMPTS = (
@@ -42,12 +41,7 @@ def sample(generator: Generator, base: Sample | None = None) -> Sample:
     if not isinstance(generator, LocalModel):  # A server gives no probabilities for text that it did not write.
         return Sample(replies, [])
     scored = base.replies if base else replies
-    whole = generator.chat.encode([(messages, reply.text) for messages, reply in zip(_MESSAGES, scored, strict=True)])
-    # A reply that was cut off did not end, so no end-of-turn token is scored after it.
-    examples = [
-        Encoded(each.ids[:-1], each.prompt_length) if reply.truncated and reply.text else each
-        for each, reply in zip(whole, scored, strict=True)
-    ]
+    examples = encode_answers(generator.chat, list(zip(_MESSAGES, scored, strict=True)))
     likelihoods = generator.log_likelihoods(examples)
     return Sample(
         replies, [-p / max(1, len(e.ids) - e.prompt_length) for p, e in zip(likelihoods, examples, strict=True)]

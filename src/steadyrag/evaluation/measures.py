@@ -1,8 +1,8 @@
 """The measures, each as a yes or no per question, computed from one model's prediction rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from steadyrag.answers import agree, gist, words
 from steadyrag.data.labels import CITATION
 from steadyrag.evaluation.intervals import Estimate, Scores, difference, share
 
+T = TypeVar("T")
 Row = dict[str, Any]
 """A row of `eval/predictions.jsonl`."""
 
@@ -111,22 +112,26 @@ def _style(rows: Sequence[Row]) -> dict[str, float]:
     return {name: sum(map(feature, rows)) / len(rows) for name, feature in features.items()} | {"n": len(rows)}
 
 
-def _by_popularity(under: dict[str, dict[str, Row]]) -> list[dict[str, Any]]:
-    """Accuracy in bins that hold about equal numbers of questions."""
-    popularity = {name: row["popularity"] for name, row in under["none"].items() if "popularity" in row}
+def popularity_bins(popularity: Mapping[T, float]) -> list[tuple[float, list[T]]]:
+    """Bins that hold about equal numbers of questions, each with its median."""
     if not popularity:
         return []
     edges = np.quantile(list(popularity.values()), np.linspace(0, 1, _POPULARITY_BINS + 1)[1:-1])
-    bins: dict[int, list[str]] = defaultdict(list)
+    bins: dict[int, list[T]] = defaultdict(list)
     for name, value in popularity.items():
         bins[int(np.searchsorted(edges, value))].append(name)
+    return [(float(np.median([popularity[name] for name in names])), names) for _, names in sorted(bins.items())]
+
+
+def _by_popularity(under: dict[str, dict[str, Row]]) -> list[dict[str, Any]]:
+    popularity = {name: row["popularity"] for name, row in under["none"].items() if "popularity" in row}
     return [
-        {"popularity": float(np.median([popularity[name] for name in names]))}
+        {"popularity": middle}
         | {
             condition: share([_right(under[condition][name]) for name in names if name in under[condition]])
             for condition in ("none", "noise", "relevant", "as_retrieved")
         }
-        for _, names in sorted(bins.items())
+        for middle, names in popularity_bins(popularity)
     ]
 
 

@@ -2,14 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from steadyrag.answers import Scorer, abstains
 from steadyrag.data.held_out import Cases
 from steadyrag.data.slots import Example
 from steadyrag.evaluation.measures import Row
-from steadyrag.models.answering import Answer, Generator, LocalModel, answer
+from steadyrag.marginal.reading import Reader
+from steadyrag.models.answering import Answer, Generator, LocalModel
 from steadyrag.models.chat import Chat
+from steadyrag.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Examiner:
     """Whether the launched processes share the work."""
     review: Callable[[list[Row]], None] | None = None
     """A judge, which may mark wrong answers as right."""
+    reader: Reader = field(default_factory=lambda: Reader(Recipe()))
 
     def find_known(self, base: Generator, chat: Chat) -> set[str]:
         """The questions that the base model answers rightly with no context."""
@@ -36,8 +39,8 @@ class Examiner:
     ) -> list[Row]:
         """`wanted` picks cases by their condition, and by whether their question is known."""
         chosen = [(c, e) for c, e in self._asked(known) if wanted(c, e.slot.question.id in known)]
-        prompts = [chat.messages(example.slot.question.question, example.passages) for _, example in chosen]
-        answers = answer(generator, prompts, f"Answering ({name})", split=self.split)
+        asked = [(example.slot.question.question, example.passages) for _, example in chosen]
+        answers = self.reader.read(generator, chat, asked, f"Answering ({name})", split=self.split)
         rows = [self._row(name, *case, each, known) for case, each in zip(chosen, answers, strict=True)]
         if self.review:
             if isinstance(generator, LocalModel):  # A local judge needs the memory.

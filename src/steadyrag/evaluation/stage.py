@@ -16,8 +16,9 @@ from steadyrag.evaluation.predicting import Examiner
 from steadyrag.evaluation.target import Target
 from steadyrag.evaluation.verdict import judged, verdict
 from steadyrag.files import FORMAT, digest, digest_path, read_json, remove, write_json, write_jsonl
+from steadyrag.marginal.reading import Reader
 from steadyrag.models import hub, processes
-from steadyrag.models.answering import Generator, LocalModel, base_generator
+from steadyrag.models.answering import LocalModel, base_generator, tuned_generator
 from steadyrag.models.chat import Chat
 from steadyrag.prompts import IGNORE_NOISE
 from steadyrag.recipe import Recipe
@@ -25,7 +26,7 @@ from steadyrag.records import Passage
 from steadyrag.report.page import write_report
 from steadyrag.report.sheet import write_changes
 from steadyrag.retrieval import open_retriever
-from steadyrag.runs import Run, anchored, public_name
+from steadyrag.runs import Run, anchored, is_stage, public_name
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,9 @@ log = logging.getLogger(__name__)
 def _fingerprint(recipe: Recipe, run: Run, target: Target) -> str:
     """All that the results depend on."""
     settings = [anchored(recipe).settings(stage) for stage in ("build", "train", "eval")]
-    files = [digest_path(path) for path in (run.adapter, run.data) if path.exists()]
+    files = [digest_path(path) for path in (run.adapter_for(recipe), run.data) if path.exists()]
+    if recipe.decoding != "concat" and Path(recipe.dense_model).is_dir():
+        files.append(digest_path(Path(recipe.dense_model)))
     inputs = sources.local_hashes(recipe) if target.other_set or not run.manifest.is_file() else None
     return digest([version("steadyrag"), settings, files, inputs, hub.weights_identity(recipe)])
 
@@ -51,30 +54,20 @@ def check(recipe: Recipe, has_adapter: bool) -> None:
         raise InputError("Set `endpoint_adapter` to the name under which `endpoint` serves this run's adapter.")
     if recipe.judge:
         Judge(recipe, recipe.judge, split=False)
-    if recipe.test_distractors == "dense":
+    if recipe.test_distractors == "dense" or recipe.decoding != "concat":
         open_retriever("dense", [Passage("probe")], recipe)
-
-
-def _tuned(recipe: Recipe, run: Run, chat: Chat) -> Generator | None:
-    if recipe.endpoint is None:
-        return LocalModel(recipe, chat, run.adapter) if run.adapter.is_dir() else None
-    if recipe.endpoint_adapter is None:
-        return None
-    from steadyrag.models.endpoint import Endpoint
-
-    return Endpoint(recipe, recipe.endpoint, recipe.endpoint_adapter, cached=False)
 
 
 def evaluate_models(recipe: Recipe, run: Run, target: Target, chat: Chat, split: bool) -> None:
     """With `split`, every launched process calls this and answers a share; the first writes the files."""
-    tuned = _tuned(recipe, run, chat)
+    tuned = tuned_generator(recipe, chat, run.adapter_for(recipe))
     judge = Judge(recipe, recipe.judge, split) if recipe.judge else None
     side, trained_on = target.questions(recipe, run, chat)
     local = LocalModel(recipe, chat)
     cases = held_out.build_cases(side, recipe, local)
     if not cases.examples["none"]:
         raise InputError("No test question fits in `max_length` together with `max_new_tokens`. Raise `max_length`.")
-    examiner = Examiner(cases, Scorer(recipe.scorer, recipe.answer_pattern), split, judge)
+    examiner = Examiner(cases, Scorer(recipe.scorer, recipe.answer_pattern), split, judge, Reader(recipe))
 
     base = base_generator(recipe, chat) if recipe.endpoint else local
     known = examiner.find_known(base, chat)
@@ -124,15 +117,16 @@ def evaluate_models(recipe: Recipe, run: Run, target: Target, chat: Chat, split:
     }
     metrics["judged"] = judged(metrics)
     metrics["verdict"] = verdict(metrics)
-    _write(target, metrics, [*(row for found in rows.values() for row in found), *controls.get("prompted", ())])
+    _write(run, target, metrics, [*(row for found in rows.values() for row in found), *controls.get("prompted", ())])
 
 
-def _write(target: Target, metrics: dict[str, Any], rows: list[Row]) -> None:
+def _write(run: Run, target: Target, metrics: dict[str, Any], rows: list[Row]) -> None:
     # The metrics go first and come back last, so that they never stand beside another evaluation's predictions.
     remove(target.metrics)
     write_jsonl(target.predictions, rows)
     write_changes(target.folder / "changes.csv", rows)
-    write_report(target.report, metrics, rows)
+    is_traced = target.report == run.report and is_stage(run.trace)
+    write_report(target.report, metrics, rows, read_json(run.trace / "effects.json") if is_traced else None)
     write_json(target.metrics, metrics)
 
 
@@ -155,7 +149,7 @@ def _test_hash(cases: held_out.Cases) -> str:
 
 def _description(recipe: Recipe) -> dict[str, Any]:
     shown = ("method", "mix", "distractors", "noise_target", "conflict_target", "seed", "eval_split")
-    tested = ("passages_per_example", "test_distractors", "max_new_tokens")
+    tested = ("passages_per_example", "test_distractors", "max_new_tokens", "decoding", "null_passage")
     values = recipe.to_dict()
     return {
         "model": public_name(recipe.model_name_or_path),

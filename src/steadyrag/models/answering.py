@@ -1,5 +1,6 @@
 """Gets a model's greedy answers, from the cache where it can. Every stage that needs an answer asks here."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,11 +13,13 @@ from steadyrag.files import digest, digest_path
 from steadyrag.models import hub, loading, processes
 from steadyrag.models.cache import Cache
 from steadyrag.models.chat import Chat, Encoded
-from steadyrag.models.decoding import decode
-from steadyrag.models.likelihood import log_likelihoods
-from steadyrag.progress import progress
+from steadyrag.models.decoding import Ensemble, decode
+from steadyrag.models.likelihood import token_log_probs
+from steadyrag.progress import counted
 from steadyrag.prompts import Message
 from steadyrag.recipe import Recipe
+
+log = logging.getLogger(__name__)
 
 Prompts = Sequence[Sequence[Message]]
 
@@ -40,10 +43,12 @@ class Generator(Protocol):
 class LocalModel:
     """The base model, or the base model with an adapter. Weights are loaded only if an answer is not in the cache."""
 
-    def __init__(self, recipe: Recipe, chat: Chat, adapter: Path | None = None, *, loaded: Any = None) -> None:
+    def __init__(
+        self, recipe: Recipe, chat: Chat, adapter: Path | None = None, *, loaded: Any = None, cached: bool = True
+    ) -> None:
         """`loaded` is a model in the middle of training: it is used as it is, and nothing is cached."""
         self.recipe, self.chat, self.adapter = recipe, chat, adapter
-        self._loaded = loaded
+        self._loaded, self._cached = loaded, cached and loaded is None
 
     @cached_property
     def model(self) -> Any:
@@ -58,7 +63,7 @@ class LocalModel:
 
     @cached_property
     def identity(self) -> Any:
-        if self._loaded is not None:
+        if not self._cached:
             return None
         recipe = self.recipe
         adapter = self.adapter and [digest_path(file) for file in sorted(self.adapter.glob("adapter_*"))]
@@ -66,7 +71,7 @@ class LocalModel:
         template = self.chat.tokenizer.chat_template
         return [hub.weights_identity(recipe), adapter, precision, template, recipe.max_new_tokens]
 
-    def generate(self, prompts: Prompts) -> Iterator[dict[int, Answer]]:
+    def generate(self, prompts: Prompts, ensemble: Ensemble | None = None) -> Iterator[dict[int, Answer]]:
         recipe, tokenizer = self.recipe, self.chat.tokenizer
         configured = self.model.generation_config.eos_token_id
         stops = {self.chat.end_of_turn, tokenizer.eos_token_id}
@@ -74,7 +79,7 @@ class LocalModel:
         ids = self.chat.encode_prompts(prompts)
         mend = "Lower `max_cache_tokens` or `max_batch_tokens`; the answers so far are kept."
         with loading.explaining_full_memory("answering", mend):
-            for batch in decode(self.model, ids, stops, recipe):
+            for batch in decode(self.model, ids, stops, recipe, ensemble):
                 yield {index: self._read(tokens, stops) for index, tokens in batch.items()}
 
     def _read(self, tokens: list[int], stops: set[int]) -> Answer:
@@ -82,27 +87,62 @@ class LocalModel:
         text = self.chat.tokenizer.decode(tokens[:-1] if ended else tokens, skip_special_tokens=True)
         return Answer(text.strip(), not ended)
 
-    def log_likelihoods(self, examples: Sequence[Encoded]) -> list[float]:
-        """log P(completion | prompt) of each example, cached like answers."""
-        cache = self._likelihoods
+    def token_log_probs(self, examples: Sequence[Encoded]) -> list[list[float]]:
+        """The log probability of each completion token of each example, cached like answers."""
         keys = [digest([list(example.ids), example.prompt_length]) for example in examples]
-        if missing := {key: example for key, example in zip(keys, examples, strict=True) if key not in cache.values}:
-            scores = log_likelihoods(self.model, list(missing.values()), self.recipe.max_batch_tokens)
-            cache.add(dict(zip(missing, scores, strict=True)))
-        return [cache.values[key] for key in keys]
+
+        def compute(missing: list[Encoded]) -> Iterator[dict[int, list[float]]]:
+            batches = token_log_probs(self.model, missing, self.recipe.max_batch_tokens)
+            return counted(batches, "Scoring", len(missing), "answer")
+
+        found = self._log_probs.fill(dict(zip(keys, examples, strict=True)), compute)
+        return [found[key] for key in keys]
+
+    def log_likelihoods(self, examples: Sequence[Encoded]) -> list[float]:
+        """log P(completion | prompt) of each example."""
+        return [sum(own) for own in self.token_log_probs(examples)]
 
     @cached_property
-    def _likelihoods(self) -> Cache:
-        return Cache("likelihoods", self.identity)
+    def _log_probs(self) -> Cache:
+        return Cache("log_probs", self.identity)
 
 
-def base_generator(recipe: Recipe, chat: Chat) -> Generator:
+def encode_answers(chat: Chat, pairs: Sequence[tuple[Sequence[Message], Answer]]) -> list[Encoded]:
+    """Prompts with answers, to be scored. One that was cut off did not end, so it gets no end-of-turn token."""
+    whole = chat.encode([(messages, given.text) for messages, given in pairs])
+    return [
+        Encoded(each.ids[:-1], each.prompt_length) if given.truncated and given.text else each
+        for each, (_, given) in zip(whole, pairs, strict=True)
+    ]
+
+
+def base_generator(recipe: Recipe, chat: Chat, cached: bool = True) -> Generator:
     """The base model: at the recipe's `endpoint` if it has one, and else local."""
     if recipe.endpoint is None:
-        return LocalModel(recipe, chat)
+        return LocalModel(recipe, chat, cached=cached)
     from steadyrag.models.endpoint import Endpoint
 
-    return Endpoint(recipe, recipe.endpoint, recipe.endpoint_model or recipe.model_name_or_path)
+    return Endpoint(recipe, recipe.endpoint, recipe.endpoint_model or recipe.model_name_or_path, cached=cached)
+
+
+def tuned_generator(recipe: Recipe, chat: Chat, adapter: Path, cached: bool = True) -> Generator | None:
+    """The model with its adapter, or None where there is none."""
+    if recipe.endpoint is None:
+        return LocalModel(recipe, chat, adapter, cached=cached) if adapter.is_dir() else None
+    if recipe.endpoint_adapter is None:
+        return None
+    from steadyrag.models.endpoint import Endpoint
+
+    return Endpoint(recipe, recipe.endpoint, recipe.endpoint_adapter, cached=False)
+
+
+def best_generator(recipe: Recipe, chat: Chat, adapter: Path, cached: bool = True) -> Generator:
+    """The tuned model, or where there is none, the base model."""
+    tuned = tuned_generator(recipe, chat, adapter, cached)
+    if tuned is None:
+        missing = "`endpoint_adapter` is not set" if recipe.endpoint else f"{adapter.parent} has no adapter"
+        log.warning("%s, so the base model answers.", missing)
+    return tuned or base_generator(recipe, chat, cached)
 
 
 def answer(generator: Generator, prompts: Prompts, description: str, *, split: bool = False) -> list[Answer]:
@@ -111,16 +151,15 @@ def answer(generator: Generator, prompts: Prompts, description: str, *, split: b
     # In the order of their text, so that prompts with the same context fall in the same share.
     unique = sorted(dict(zip(keys, prompts, strict=True)).items(), key=lambda item: [m["content"] for m in item[1]])
     mine = dict(processes.share(unique) if split else unique)
-    cache = Cache("answers", generator.identity) if generator.identity is not None else None
-    found = {key: cache.values[key] for key in mine if key in cache.values} if cache else {}
-    if missing := [key for key in mine if key not in found]:
-        with progress(None, description, total=len(missing), unit="answer") as bar:
-            for batch in generator.generate([mine[key] for key in missing]):
-                fresh = {missing[index]: [each.text, each.truncated] for index, each in batch.items()}
-                found |= fresh
-                if cache:
-                    cache.add(fresh)
-                bar.update(len(fresh))
+    found = Cache("answers", generator.identity).fill(
+        mine, lambda missing: storable(generator.generate(missing), description, len(missing))
+    )
     if split:
         found = {key: value for part in processes.gather(found) for key, value in part.items()}
     return [Answer(*found[key]) for key in keys]
+
+
+def storable(batches: Iterator[dict[int, Answer]], description: str, total: int) -> Iterator[dict[int, list[Any]]]:
+    """Answers as the cache holds them, with a progress bar."""
+    for batch in counted(batches, description, total, "answer"):
+        yield {index: [each.text, each.truncated] for index, each in batch.items()}

@@ -7,21 +7,24 @@ line when a process is killed.
 import json
 import logging
 import uuid
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from steadyrag.files import cache_dir, digest
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 
 class Cache:
     def __init__(self, kind: str, identity: Any) -> None:
+        """With None for an identity, nothing is read or kept."""
         self._folder = cache_dir() / kind / digest(identity)
         self._file = self._folder / f"{uuid.uuid4().hex}.jsonl"
-        self._writable = True
+        self._keeps = self._writable = identity is not None
         self.values: dict[str, Any] = {}
-        for file in sorted(self._folder.glob("*.jsonl")):
+        for file in sorted(self._folder.glob("*.jsonl")) if self._keeps else ():
             for line in file.read_bytes().splitlines():
                 try:
                     key, value = json.loads(line)
@@ -30,7 +33,8 @@ class Cache:
                 self.values.setdefault(key, value)
 
     def add(self, values: Mapping[str, Any]) -> None:
-        self.values.update(values)
+        if self._keeps:
+            self.values.update(values)
         if not self._writable:
             return
         try:
@@ -40,3 +44,15 @@ class Cache:
         except OSError as error:
             self._writable = False
             log.warning("Answers are not being cached (%s). Set STEADYRAG_CACHE to a writable folder.", error)
+
+    def fill(
+        self, wanted: Mapping[str, T], compute: Callable[[list[T]], Iterable[Mapping[int, Any]]]
+    ) -> dict[str, Any]:
+        """The value of every wanted key. `compute` gets the missing items, and yields batches of values by index."""
+        found = {key: self.values[key] for key in wanted if key in self.values}
+        missing = [key for key in wanted if key not in found]
+        for batch in compute([wanted[key] for key in missing]) if missing else ():
+            fresh = {missing[index]: value for index, value in batch.items()}
+            found |= fresh
+            self.add(fresh)
+        return found

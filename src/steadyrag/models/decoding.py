@@ -1,11 +1,12 @@
 """Greedy decoding of many prompts at once: a common prefix is computed and stored once, and ended answers drop out."""
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 import torch
-from transformers import GenerationConfig
+from transformers import GenerationConfig, LogitsProcessorList
 
 from steadyrag.models import attention
 from steadyrag.models.packing import Tree, families, tree_size
@@ -16,13 +17,27 @@ Tokens = Sequence[int]
 _FAMILY_LIMIT = 8  # Members of a family are masked from each other's keys, so a larger one wastes attention.
 
 
+class Ensemble(Protocol):
+    """Groups of prompts that write one answer together."""
+
+    @property
+    def groups(self) -> list[list[int]]: ...
+
+    def combine(self, logits: torch.Tensor, indices: list[int]) -> torch.Tensor:
+        """Scores to choose the next tokens by, equal within a group. The rows are the prompts of whole groups."""
+
+
+Combine = Callable[[torch.Tensor, Sequence[int]], torch.Tensor]
+"""The same, for rows numbered within one batch."""
+
+
 def decode(
-    model: Any, prompts: Sequence[Tokens], stops: Collection[int], recipe: Recipe
+    model: Any, prompts: Sequence[Tokens], stops: Collection[int], recipe: Recipe, ensemble: Ensemble | None = None
 ) -> Iterator[dict[int, list[int]]]:
     """Yield the new tokens by prompt index, a batch at a time. An answer that ended has its stop token last."""
     shares = attention.is_enabled(model)
     max_new_tokens, batch_size = recipe.max_new_tokens, recipe.per_device_eval_batch_size
-    groups = families(prompts, min(_FAMILY_LIMIT, batch_size) if shares else 1)
+    groups = ensemble.groups if ensemble else families(prompts, min(_FAMILY_LIMIT, batch_size) if shares else 1)
     sized = sorted(((tree_size([prompts[i] for i in group]), group) for group in groups), reverse=True)
     while sized:
         count = answers = widest = 0
@@ -34,32 +49,42 @@ def decode(
             count, answers = count + 1, answers + len(group)
         batch, sized = [group for _, group in sized[:count]], sized[count:]
         rows = [[prompts[index] for index in group] for group in batch]
+        indices = [index for group in batch for index in group]
+        combine = partial(_combine, ensemble, indices)
         with torch.no_grad():
             if shares:
-                outputs = _decode_families(model, rows, stops, max_new_tokens, recipe.max_batch_tokens)
+                outputs = _decode_families(model, rows, stops, max_new_tokens, recipe.max_batch_tokens, combine)
             else:
-                outputs = _generate(model, [row[0] for row in rows], stops, max_new_tokens)
-        yield dict(zip((index for group in batch for index in group), outputs, strict=True))
+                outputs = _generate(model, [prompts[index] for index in indices], stops, max_new_tokens, combine)
+        yield dict(zip(indices, outputs, strict=True))
 
 
-def _generate(model: Any, prompts: list[Tokens], stops: Collection[int], max_new_tokens: int) -> list[list[int]]:
+def _combine(ensemble: Ensemble | None, indices: list[int], logits: torch.Tensor, rows: Sequence[int]) -> torch.Tensor:
+    return ensemble.combine(logits, [indices[row] for row in rows]) if ensemble else logits
+
+
+def _generate(
+    model: Any, prompts: list[Tokens], stops: Collection[int], max_new_tokens: int, combine: Combine
+) -> list[list[int]]:
     """transformers' own loop, for the models that cannot share prefixes."""
     width, pad = max(map(len, prompts)), min(stops)
     ids = torch.tensor([[pad] * (width - len(p)) + list(p) for p in prompts], device=model.device)
     mask = torch.tensor([[0] * (width - len(p)) + [1] * len(p) for p in prompts], device=model.device)
     greedy = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
     config = GenerationConfig(max_new_tokens=max_new_tokens, eos_token_id=list(stops), pad_token_id=pad, **greedy)
-    rows = model.generate(input_ids=ids, attention_mask=mask, generation_config=config)[:, width:].tolist()
+    combined = LogitsProcessorList([lambda _, logits: combine(logits, range(len(prompts)))])
+    output = model.generate(input_ids=ids, attention_mask=mask, generation_config=config, logits_processor=combined)
+    rows = output[:, width:].tolist()
     return [row[: next((i + 1 for i, token in enumerate(row) if token in stops), len(row))] for row in rows]
 
 
 def _decode_families(
-    model: Any, rows: list[list[Tokens]], stops: Collection[int], max_new_tokens: int, budget: int
+    model: Any, rows: list[list[Tokens]], stops: Collection[int], max_new_tokens: int, budget: int, combine: Combine
 ) -> list[list[int]]:
     device = model.device
     trees = [Tree.of(row) for row in rows]
     cache = _FamilyCache(trees, max_new_tokens, device)
-    firsts = []
+    tokens: list[int] = []
     start = 0
     while start < len(rows):
         end, used = start + 1, len(trees[start].tokens)
@@ -68,12 +93,13 @@ def _decode_families(
         tree = Tree.of([prompt for row in rows[start:end] for prompt in row])
         inputs = attention.inputs(tree.tokens, tree.positions, _Prefill(cache, tree, trees, start, end), device)
         lasts = torch.tensor([path[-1] for path in tree.paths], device=device)
-        firsts.append(model(**inputs, logits_to_keep=lasts).logits[0].argmax(-1))
+        logits = model(**inputs, logits_to_keep=lasts).logits[0]
+        tokens += combine(logits, range(len(tokens), len(tokens) + len(logits))).argmax(-1).tolist()
         start = end
 
     lengths = [len(prompt) for row in rows for prompt in row]
     outputs: list[list[int]] = [[] for _ in lengths]
-    live, tokens = list(range(len(lengths))), torch.cat(firsts).tolist()
+    live = list(range(len(lengths)))
     for step in range(max_new_tokens):
         for answer, token in zip(live, tokens, strict=True):
             outputs[answer].append(token)
@@ -82,7 +108,7 @@ def _decode_families(
             break
         cache.advance(live)
         inputs = attention.inputs([outputs[a][-1] for a in live], [lengths[a] + step for a in live], cache, device)
-        tokens = model(**inputs).logits[0].argmax(-1).tolist()
+        tokens = combine(model(**inputs).logits[0], live).argmax(-1).tolist()
     return outputs
 
 

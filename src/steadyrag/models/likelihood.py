@@ -1,7 +1,7 @@
 """The probability that a model gives to completions. Training's loss and every continuation score come from here."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,11 +64,8 @@ def pack(examples: Sequence[Encoded], budget: int, share: bool) -> list[Pack]:
 
 
 @torch.no_grad()
-def log_likelihoods(model: Any, examples: Sequence[Encoded], budget: int) -> list[float]:
-    """log P(completion | prompt) of each example."""
-    totals = [0.0] * len(examples)
+def token_log_probs(model: Any, examples: Sequence[Encoded], budget: int) -> Iterator[dict[int, list[float]]]:
+    """The log probability of each completion token, by the index of its example, a pack at a time."""
     for packed in pack(examples, budget, attention.is_enabled(model)):
-        losses = packed.losses(model, model.device, keeps_logits(model))
-        for index, own in zip(packed.members, losses.split(packed.lengths), strict=True):
-            totals[index] = -own.sum().item()
-    return totals
+        losses = packed.losses(model, model.device, keeps_logits(model)).split(packed.lengths)
+        yield {index: (-own).tolist() for index, own in zip(packed.members, losses, strict=True)}

@@ -139,6 +139,11 @@ class Recipe(BaseModel):
     eval_split: Literal["test", "dev"] = key("test", "eval", "`dev` evaluates on the development questions, into `eval/dev/`.")
     test_distractors: Distractors = key("bm25", "eval", "The kind of distractor in evaluation.")
     test_questions_per_context: Count = key(8, "eval", "The most questions that share one test context.")
+    decoding: Literal["concat", "rag_sequence", "rag_token"] = key("concat", "eval", "How `eval`, `route` and `ask` read passages: in one prompt, or one at a time as a hidden variable.")
+    thorough_decoding: bool = key(True, "eval", "With `rag_sequence`, score every candidate answer under every passage. `false` is the fast variant.")
+    null_passage: bool = key(False, "eval", "With `rag_sequence`, `rag_token` and `tune-retriever`, add an empty passage that stands for memory.")
+    null_prior: Annotated[float, Field(gt=0, lt=1)] = key(0.2, "eval", "The null passage's prior probability.")
+    retriever_temperature: Positive | None = key(None, "eval", "Divides `dense_model`'s inner products before their softmax. Default: 0.05 for unit vectors, else 1.")
     sweeps: bool = key(False, "eval", "Also measure accuracy by number of distractors and by the evidence's position.")
     prompt_control: bool = key(False, "eval", "Also measure the base model when merely told to ignore irrelevant passages.")
     per_device_eval_batch_size: Count = key(256, "none", "The most answers decoded at once.")
@@ -153,8 +158,27 @@ class Recipe(BaseModel):
     fail_on_regression: Fraction | None = key(None, "none", "Exit with status 3 if a measure falls by more than this share (0.05 is 5 points).")
 
     question_writer: Name | None = key(None, "none", "The model that writes questions from `corpus`. Default: the base model.")
-    questions_per_passage: Count = key(2, "none", "Questions that `steadyrag questions` asks for from each passage.")
+    questions_per_passage: Count = key(2, "none", "Questions to ask the writer for: from each passage in `questions`, and each sentence in `mastery`.")
     max_question_passages: Count | None = key(None, "none", "A cap on the passages that `steadyrag questions` reads.")
+
+    mastery_sample: Annotated[int, Field(ge=10)] = key(2000, "none", "Sentences whose mastery is measured. That of the rest is predicted.")
+    prune_ratio: Fraction = key(0.3, "none", "The share of the corpus's sentences that `prune` removes.")
+    feature_model: Name | None = key(None, "none", "An encoder whose embeddings the mastery predictor and the router read beside the words. Needs the `dense` extra.")
+    max_router_questions: Annotated[int, Field(ge=10)] = key(2000, "none", "A cap on the questions that the routers are fitted on.")
+    router_confidence: bool = key(True, "none", "The learned router also reads how sure the model is of its closed-book answer, which costs that answer.")
+    router_tolerance: Fraction = key(0.0, "none", "The development accuracy that the learned router may give up against always retrieving (0.01 is 1 point).")
+    router: Literal["learned", "popularity", "always", "never"] = key("learned", "none", "When `ask` retrieves. Until `route` has run, `learned` always does.")
+
+    retriever_tuning: Literal["query", "query_and_generator", "both_encoders"] = key("query", "none", "What `tune-retriever` trains.")
+    retriever_steps: Count = key(200, "none", "Its optimizer steps.")
+    retriever_batch_size: Count = key(16, "none", "Questions in one of its steps.")
+    retriever_top_k: Annotated[int, Field(ge=2)] = key(8, "none", "Passages that its loss sums over.")
+    retriever_learning_rate: Positive = key(5e-5, "none", "The encoders' peak learning rate. The generator's LoRA takes `learning_rate`.")
+    index_refresh_steps: Count = key(50, "none", "Steps between its checkpoints and checks for collapse and, with `both_encoders`, new indexes.")
+    masked_questions: Natural = key(0, "none", "Training questions that it makes by masking names and dates in the corpus.")
+
+    trace_examples: Count = key(20, "none", "Questions that `trace` averages over.")
+    trace_window: Count | None = key(None, "none", "Layers that `trace` patches at once. Default: a sixth of the model's.")
 
     report_to: Literal["none", "wandb"] = key("none", "none", "`wandb` logs the run to Weights & Biases.")
     project: Name | None = key(None, "none", "The W&B project. Default: `WANDB_PROJECT`, or `steadyrag`.")
@@ -214,6 +238,10 @@ class Recipe(BaseModel):
             raise ValueError("`max_steps` is 0, which trains nothing. Give 1 or more, or -1 to count epochs.")
         if self.conflict_target == "memory" and "counterfactual" not in self.resolved_method.mix:
             raise ValueError("`conflict_target: memory` is taught by `counterfactual` examples. Add some to `mix`.")
+        if self.endpoint and self.decoding != "concat":
+            raise ValueError(
+                f"`decoding: {self.decoding}` needs probabilities that `endpoint` does not give. Unset one."
+            )
         return self
 
     @property
@@ -238,6 +266,11 @@ class Recipe(BaseModel):
         if self.answer_style == "auto":
             return self.resolved_method.noise_target != "gold"
         return self.answer_style == "own"
+
+    @property
+    def writer(self) -> str:
+        """The model that writes questions."""
+        return self.question_writer or (self.endpoint and self.endpoint_model) or self.model_name_or_path
 
     def replace(self, **changes: Any) -> "Recipe":
         """A copy with some keys changed. Another `method` brings its own mix, distractors and noise target."""

@@ -9,7 +9,7 @@ import jinja2
 
 from steadyrag.answers import agree
 from steadyrag.files import write_text
-from steadyrag.report import plots, table
+from steadyrag.report import heat_maps, plots, table
 from steadyrag.report.sheet import Row, paired
 
 _EXAMPLES = 3  # of each kind, under each condition
@@ -30,7 +30,7 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"points": table.points, "image": plots.data_uri}
+    environment.filters |= {"points": table.points, "nats": table.nats, "listed": table.listed, "image": plots.data_uri}
     return environment.get_template(template).render(meanings=table.MEANINGS, note=table.BY_CONSTRUCTION, **values)
 
 
@@ -47,7 +47,9 @@ def _examples(rows: Sequence[Row], resisting: bool) -> dict[str, dict[str, list[
     return found
 
 
-def write_report(path: Path, metrics: Mapping[str, Any], rows: Sequence[Row]) -> None:
+def write_report(
+    path: Path, metrics: Mapping[str, Any], rows: Sequence[Row], trace: Mapping[str, Any] | None = None
+) -> None:
     headline = table.headline_measures(metrics)
     page = render(
         "report.html",
@@ -60,5 +62,7 @@ def write_report(path: Path, metrics: Mapping[str, Any], rows: Sequence[Row]) ->
         conditions=_CONDITIONS,
         examples=_examples(rows, metrics["run"]["conflict_target"] == "memory"),
         shown=_EXAMPLES,
+        trace=trace,
+        heat_maps=heat_maps.figures(trace) if trace else {},
     )
     write_text(path, page)

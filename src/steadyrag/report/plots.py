@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,13 @@ _TITLES = {
 }
 
 
+def save(figure: Figure, file: Path | io.BytesIO) -> None:
+    figure.savefig(file, format="png", dpi=150, metadata={"Software": None})
+
+
 def data_uri(figure: Figure) -> str:
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=150, metadata={"Software": None})
+    save(figure, image)
     return f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
 
 
@@ -78,6 +83,14 @@ def _legend(figure: Figure, axes: Axes) -> Figure:
     return figure
 
 
+def _popularity_axis(axes: Axes, places: Sequence[float]) -> None:
+    if min(places) > 0:
+        axes.set_xscale("log")
+        if max(places) > 10 * min(places):
+            axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.set_xlabel("popularity")
+
+
 def by_popularity(breakdowns: Mapping[str, Any]) -> Figure | None:
     bins = breakdowns["base"]["popularity"]
     if len(bins) < 2:
@@ -88,12 +101,8 @@ def by_popularity(breakdowns: Mapping[str, Any]) -> Figure | None:
     for axes, condition in zip(panels, conditions, strict=True):
         for index, (model, found) in enumerate(breakdowns.items()):
             _line(axes, index, model, places, [each[condition] for each in found["popularity"]])
-        if min(places) > 0:
-            axes.set_xscale("log")
-            if max(places) > 10 * min(places):
-                axes.xaxis.set_minor_formatter(NullFormatter())
+        _popularity_axis(axes, places)
         axes.set_title(_TITLES[condition], fontsize=10)
-        axes.set_xlabel("popularity")
     return _legend(figure, panels[0])
 
 
@@ -114,3 +123,26 @@ def sweeps(breakdowns: Mapping[str, Any]) -> Figure | None:
         axes.set_title(title, fontsize=10)
         axes.set_xlabel(label)
     return _legend(figure, panels[-1])
+
+
+def routing(metrics: Mapping[str, Any]) -> Figure:
+    """Accuracy against retrieval rate; and where the data has it, against popularity."""
+    bins = metrics["popularity"]
+    figure, panels = _panels(2 if len(bins) > 1 else 1, 3.6)
+    rates, accuracies = ([100 * each[part] for each in metrics["curve"]] for part in ("retrieval_rate", "accuracy"))
+    panels[0].plot(rates, accuracies, color=_COLOURS[1], linewidth=1, label="learned, at other thresholds")
+    styles = {"never": (0, "v"), "always": (0, "^"), "popularity": (2, "s"), "learned": (1, "o"), "oracle": (3, "D")}
+    for name, found in metrics["policies"].items():
+        value, errors = _with_errors([found | {"value": found["accuracy"]}])
+        colour, marker = styles[name]
+        panels[0].errorbar(100 * found["retrieval_rate"], value, errors, fmt=marker, color=_COLOURS[colour], label=name)
+    panels[0].set_xlabel("% of questions retrieved for")
+    panels[0].set_ylabel("% right")
+    if len(bins) > 1:
+        places = [each["popularity"] for each in bins]
+        for index, name in enumerate(("alone", "with_retrieval")):
+            _line(panels[1], index, name.replace("_", " "), places, [each[name] for each in bins])
+        _popularity_axis(panels[1], places)
+    for axes in panels:
+        axes.legend(frameon=False, fontsize=8, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return figure

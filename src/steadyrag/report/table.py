@@ -29,6 +29,19 @@ def points(estimate: Mapping[str, Any] | None, signed: bool = False) -> str:
     return f"{value} [{low}, {high}]"
 
 
+def nats(estimate: Mapping[str, Any]) -> str:
+    return "{value:.1f} [{low:.1f}, {high:.1f}]".format(**estimate)
+
+
+def listed(counts: Mapping[str, int]) -> str:
+    """`too short 3, duplicate 1`."""
+    return ", ".join(f"{reason.replace('_', ' ')} {count}" for reason, count in counts.items()) or "none"
+
+
+def labelled(lines: Mapping[str, str]) -> str:
+    return "\n".join(f"{name:<{max(map(len, lines))}}  {text}" for name, text in lines.items())
+
+
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     """Columns of text: the first to the left, the others to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

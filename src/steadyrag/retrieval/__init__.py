@@ -15,6 +15,10 @@ Hits = list[tuple[int, float]]
 
 
 class Retriever(Protocol):
+    @property
+    def size(self) -> int:
+        """The bytes of its vectors or postings."""
+
     def search(self, queries: Sequence[str], k: int, allowed: Mask | None = None) -> list[Hits]:
         """At most k hits for each query, among the allowed passages."""
 
@@ -22,8 +26,9 @@ class Retriever(Protocol):
 def open_retriever(kind: str, passages: Sequence[Passage], recipe: Recipe) -> Retriever:
     if kind == "dense":
         from steadyrag.retrieval.dense import Dense
+        from steadyrag.retrieval.encoder import Encoder
 
-        return Dense(passages, recipe.dense_model, recipe.use_cpu)
+        return Dense(passages, Encoder(recipe.dense_model, recipe.use_cpu))
     from steadyrag.retrieval.bm25 import Bm25
 
     return Bm25(passages)

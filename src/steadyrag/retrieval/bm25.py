@@ -53,6 +53,10 @@ class Bm25:
         self._ceilings: dict[int, float] = {}
         self._totals = np.zeros(len(passages), np.float32)
 
+    @property
+    def size(self) -> int:
+        return int(self._weights.nbytes + self._passages.nbytes + self._starts.nbytes)
+
     def search(self, queries: Sequence[str], k: int, allowed: Mask | None = None) -> list[Hits]:
         return [self._search(query, k, allowed) for query in progress(queries, "Searching by BM25", unit="query")]
 

@@ -1,0 +1,138 @@
+"""Answering new questions with a finished run."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from steadyrag.errors import InputError
+from steadyrag.files import digest_path
+from steadyrag.recipe import Recipe
+from steadyrag.records import Question
+from steadyrag.runs import EVALUATION_MAY_CHANGE, Run
+
+if TYPE_CHECKING:
+    from steadyrag.models.answering import Answer
+    from steadyrag.zero_rag.routers import LearnedRouter, PopularityRouter
+
+log = logging.getLogger(__name__)
+
+Asked = str | Mapping[str, Any]
+
+
+class Answerer:
+    """Loads a run's model, adapter, router and index once, and answers batches of questions. It stores no question."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        run = Run.of(recipe)
+        if run.adapter.is_dir() and (conflict := run.conflict(recipe, ignore=EVALUATION_MAY_CHANGE)):
+            raise run.refusal(conflict[1], "Use it with its own recipe: give --output_dir and no --config.")
+
+        from steadyrag.models.answering import LocalModel, best_generator
+        from steadyrag.models.chat import Chat
+        from steadyrag.zero_rag.pipeline import Pipeline
+        from steadyrag.zero_rag.searching import Index
+
+        self._recipe, self._router, chat = recipe, _load_router(recipe, run), Chat.load(recipe)
+        generator = best_generator(recipe, chat, run.adapter_for(recipe), cached=False)
+        index = Index([], recipe) if recipe.router == "never" else Index.of(recipe, run)
+        self._pipeline = Pipeline(recipe, chat, generator, index)
+        if isinstance(generator, LocalModel):
+            generator.model  # noqa: B018  Loaded now, not at the first question.
+
+    def swap_corpus(self, corpus: str | Path) -> None:
+        """Search another corpus from now on, whole, with the same weights.
+
+        A router does not know what has changed in it. For updated facts, use a recipe with `router: always`.
+        """
+        from steadyrag.data import sources
+        from steadyrag.zero_rag.searching import Index
+
+        self._pipeline.index = Index(sources.corpus_of(self._recipe.replace(corpus=str(corpus))), self._recipe)
+
+    def ask(self, questions: Sequence[Asked]) -> list[dict[str, Any]]:
+        """For each question: `answer`, `source` (`memory` or `retrieval`), the `passages` read, and `truncated`.
+
+        A question is text, or for the popularity router a mapping with `question`, `popularity` and `relation`. Unless
+        `decoding` is `concat`, each passage has its posterior `weight`, and `memory_weight` is the null passage's.
+        """
+        if isinstance(questions, str | Mapping):
+            raise InputError("`Answerer.ask` takes a list of questions. Put a single one in a list.")
+        records, pipeline = [_record(each, number) for number, each in enumerate(questions, 1)], self._pipeline
+        texts = [record.question for record in records]
+        retrieves, recalled = self._route(records)
+        routed = [index for index, wanted in enumerate(retrieves) if wanted]
+        found = {i: own for i, own in zip(routed, pipeline.retrieve([texts[i] for i in routed]), strict=True) if own}
+        answers = dict(enumerate(recalled or ()))
+        unaided = [index for index in range(len(texts)) if index not in found and index not in answers]
+        answers |= zip(unaided, pipeline.alone([texts[index] for index in unaided]), strict=True)
+        answers |= zip(found, pipeline.read([texts[index] for index in found], list(found.values())), strict=True)
+        results: list[dict[str, Any]] = [
+            {
+                "question": text,
+                "answer": answers[index].text,
+                "source": "retrieval" if index in found else "memory",
+                "passages": [passage.to_dict() for passage in found.get(index, ())],
+                "truncated": answers[index].truncated,
+            }
+            for index, text in enumerate(texts)
+        ]
+        if self._recipe.decoding != "concat":
+            asked = [(texts[index], passages) for index, passages in found.items()]
+            weighed = pipeline.reader.weights(pipeline.generator, asked, [answers[index] for index in found])
+            for index, weights in zip(found, weighed, strict=True):
+                for passage, weight in zip(results[index]["passages"], weights, strict=False):
+                    passage["weight"] = weight
+                results[index] |= {"memory_weight": weights[-1]} if self._recipe.null_passage else {}
+        return results
+
+    def _route(self, records: list[Question]) -> tuple[list[bool], "list[Answer] | None"]:
+        from steadyrag.zero_rag.routers import LearnedRouter
+
+        router = self._router
+        if router is None:
+            return [self._recipe.router != "never"] * len(records), None
+        if isinstance(router, LearnedRouter):
+            chances, answers = self._pipeline.chances(router, [record.question for record in records])
+            return router.retrieves(chances), answers
+        return [router.retrieves(record) for record in records], None
+
+
+def _load_router(recipe: Recipe, run: Run) -> "LearnedRouter | PopularityRouter | None":
+    from steadyrag.zero_rag.routers import LearnedRouter, PopularityRouter
+
+    if recipe.router in ("always", "never"):
+        return None
+    if recipe.router == "popularity" and not (run.router / "popularity.json").is_file():
+        raise InputError(f"{run.root} has no popularity router. Run `steadyrag route` on questions with `popularity`.")
+    if not (made := run.own(run.router)):
+        log.info("There is no router, so every question is retrieved for. `steadyrag route` fits one.")
+        return None
+    adapter, mend = run.adapter_for(recipe), "Run `steadyrag route` again, or set --router always."
+    if made["adapter"] != (adapter.is_dir() and digest_path(adapter)):
+        raise InputError(f"The router in {run.router} was fitted for other weights. {mend}")
+    if made["corpus"] != run.own(run.pruned).get("fingerprint"):
+        log.warning("The router's threshold was chosen before the corpus was pruned as it now is. %s", mend)
+    if recipe.router == "popularity":
+        return PopularityRouter.load(run.router)
+    router = LearnedRouter.load(run.router, recipe.use_cpu)
+    if router.reads_confidence and recipe.endpoint:
+        raise InputError(f"The router in {run.router} reads probabilities that `endpoint` does not give. {mend}")
+    return router
+
+
+def _record(asked: Asked, number: int) -> Question:
+    fields = asked if isinstance(asked, Mapping) else {"question": asked}
+    text, popularity = fields.get("question"), fields.get("popularity")
+    if not isinstance(text, str) or not text.strip():
+        raise InputError(f"Question {number} is empty, or is not text.")
+    if not isinstance(popularity, int | float | None):
+        raise InputError(f"The `popularity` of question {number} is not a number.")
+    text = text.encode(errors="replace").decode()  # A command line may hold bytes that are not text.
+    return Question(str(number), text.strip(), relation=fields.get("relation"), popularity=popularity)
+
+
+def ask(question: Asked, recipe: Recipe) -> dict[str, Any]:
+    """Route, retrieve and answer one question. For more than one, `Answerer` loads the run only once."""
+    _record(question, 1)
+    return Answerer(recipe).ask([question])[0]

@@ -1,0 +1,159 @@
+"""Score mastery, prune the corpus, and learn when to retrieve."""
+
+import logging
+from typing import Any
+
+from steadyrag.api.session import Session, session
+from steadyrag.errors import InputError
+from steadyrag.files import FORMAT, atomic, digest, digest_path, read_json, read_jsonl, remove, write_json
+from steadyrag.models import processes
+from steadyrag.recipe import Recipe
+from steadyrag.records import Question
+from steadyrag.runs import Run, anchored, write_stage
+
+log = logging.getLogger(__name__)
+
+_MASTERY_KEYS = (
+    *("mastery_sample", "question_writer", "questions_per_passage", "feature_model", "chunk_words", "endpoint_model"),
+    *("split_seed", "test_fraction", "dev_fraction", "split_by", "max_new_tokens", "answer_pattern", "load_in_4bit"),
+    *("dataset_name", "dataset_config", "dataset_train_split", "test_dataset_name", "columns", "corpus"),
+)
+_ROUTER_KEYS = ("max_router_questions", "router_confidence", "router_tolerance", "feature_model")
+
+
+def mastery(recipe: Recipe) -> dict[str, Any]:
+    """Score how well the base model knows each sentence of `corpus`, into `OUTPUT_DIR/mastery/scores.jsonl`.
+
+    Returns the counts, the `mastered` share of the sample, and the predictor's held-out `rank_correlation`.
+    """
+    Run.of(recipe).check_outside(recipe.corpus)
+    with session(recipe) as work:
+        folder = work.run.mastery
+        if processes.on_first(lambda: _start_mastery(work)):
+            log.info("The scores in %s are up to date.", folder)
+        else:
+            from steadyrag.zero_rag.mastery import score_corpus
+
+            score_corpus(recipe, work.chat, folder)
+        return read_json(folder / "metrics.json")
+
+
+def _start_mastery(work: Session) -> bool:
+    """Whether it is finished already. Its folder is left ready to be filled, or resumed into."""
+    from steadyrag.data import sources
+    from steadyrag.models import hub
+
+    recipe, run = anchored(work.recipe), work.run
+    run.own(run.mastery)
+    next(sources.corpus_of(recipe))  # Nothing is replaced for a corpus that cannot be read.
+    work.claim_alone()
+    made = {"corpus": recipe.corpus, "corpus_hash": sources.corpus_hash(recipe), "model": recipe.model_name_or_path}
+    model = hub.weights_identity(recipe), work.chat.prompt_hash
+    questions = sources.local_hashes(recipe.replace(corpus=None))
+    fingerprint = digest([made, model, questions, *(getattr(recipe, key) for key in _MASTERY_KEYS)])
+    run.check_stage(recipe, run.mastery, fingerprint, "its mastery scores have other settings or inputs")
+    if run.own(run.mastery).get("fingerprint") != fingerprint:
+        if run.own(run.pruned):
+            remove(run.pruned)
+        remove(run.mastery)
+        write_stage(run.mastery, fingerprint=fingerprint, **made)
+    return all((run.mastery / name).is_file() for name in ("metrics.json", "scores.jsonl"))
+
+
+def prune(recipe: Recipe) -> dict[str, Any]:
+    """Cut the `prune_ratio` best mastered sentences, into `OUTPUT_DIR/corpus/`, and index the rest.
+
+    The corpus itself is not touched. Returns the counts, the `threshold`, and the size of the index.
+    """
+    run = Run.of(recipe)
+    if not (run.own(run.mastery) and (run.mastery / "metrics.json").is_file()):
+        raise InputError(f"{run.root} has no finished mastery scores. Run `steadyrag mastery` first.")
+
+    def work() -> dict[str, Any]:
+        from steadyrag.zero_rag import pruning
+        from steadyrag.zero_rag.searching import Index
+
+        scored, mastered = run.own(run.mastery), read_json(run.mastery / "metrics.json")["mastered"]["value"]
+        log.info("Scores: %s, of %s\nRatio:  %g", run.mastery, scored["model"], recipe.prune_ratio)
+        with run.locked(), atomic(run.pruned) as scratch:
+            run.own(run.pruned)
+            found = pruning.split(run.mastery / "scores.jsonl", recipe.prune_ratio, scratch)
+            index = Index.pruned(scratch, recipe)
+            found = {"format": FORMAT, **found, "passages": len(index.passages), "index_bytes": index.size}
+            found["reaches_unmastered"] = bool(found["removed"]) and found["threshold"] < 0.5
+            write_json(scratch / "metrics.json", found)
+            write_stage(scratch, **scored | {"fingerprint": digest([scored["fingerprint"], recipe.prune_ratio])})
+        if found["reaches_unmastered"]:
+            log.warning(
+                "`prune_ratio` %g reaches sentences that the model has not mastered: it removes scores down to %.2f, "
+                "and only %.0f%% of the measured sentences were mastered. Answers will be lost; lower it.",
+                *(recipe.prune_ratio, found["threshold"], 100 * mastered),
+            )
+        return found
+
+    return processes.on_first(work)
+
+
+def route(recipe: Recipe) -> dict[str, Any]:
+    """Fit the learned and the popularity router into `OUTPUT_DIR/router/`. Returns each policy's held-out results."""
+    with session(recipe) as work:
+        run = work.run
+        before = run.own(run.router)
+        work.claim()
+        keys = [anchored(recipe).settings("eval"), *(getattr(recipe, key) for key in (*_ROUTER_KEYS, "dtype"))]
+        fingerprint = processes.on_first(lambda: digest([work.fingerprint(), run.own(run.pruned), keys]))
+        if before.get("fingerprint") == fingerprint:
+            log.info("The routers in %s are up to date.", run.router)
+        elif recipe.endpoint or recipe.device_map:
+            processes.on_first(lambda: _route(work, fingerprint, split=False))
+        else:
+            _route(work, fingerprint, split=True)
+            processes.gather(None)
+        return read_json(run.router / "metrics.json")
+
+
+def _router_questions(work: Session) -> tuple[list[Question], ...]:
+    from steadyrag.data import sources
+
+    recipe, run = work.recipe, work.run
+    sides = sources.split_questions(recipe, work.chat, sources.read_sets(recipe))
+    train, dev, test = ([question for question in side if question.answers] for side in sides)
+    if len(train) < 2 or not dev or not test:
+        raise InputError(
+            f"Routing needs training, development and test questions with `answers`, and there are {len(train)}, "
+            f"{len(dev)} and {len(test)}. Check the data, and `dev_fraction`."
+        )
+    # An answer that the adapter was trained on says little of what the model knows, so those questions come last.
+    trained = {row["question_id"] for row in read_jsonl(run.train_file)} if run.adapter.is_dir() else set()
+    return sorted(train, key=lambda question: question.id in trained)[: recipe.max_router_questions], dev, test
+
+
+def _route(work: Session, fingerprint: str, split: bool) -> None:
+    from steadyrag.models.answering import LocalModel, best_generator
+    from steadyrag.zero_rag import routing
+    from steadyrag.zero_rag.pipeline import Pipeline
+    from steadyrag.zero_rag.searching import Index
+
+    recipe, run, chat = work.recipe, work.run, work.chat
+    train, dev, test = _router_questions(work)
+    adapter, index = run.adapter_for(recipe), Index.of(recipe, run)
+    generator = best_generator(recipe, chat, adapter)
+    pipeline = Pipeline(recipe, chat, generator, index, split)
+    learned = routing.fit_learned(pipeline, train, dev)
+    popular = routing.fit_popularity(pipeline, [*train, *dev])
+    rows = routing.decisions(pipeline, learned, popular, dev if recipe.eval_split == "dev" else test)
+    if processes.rank() != 0:
+        return
+    if isinstance(generator, LocalModel):
+        generator.unload()
+    seconds = routing.step_times(
+        Pipeline(recipe, chat, best_generator(recipe, chat, adapter, False), index), learned, test
+    )
+    counts = {"train": len(train), "dev": len(dev), "measured_on": recipe.eval_split}
+    with atomic(run.router) as scratch:
+        learned.save(scratch)
+        if popular:
+            popular.save(scratch)
+        routing.write(scratch, routing.summarise(rows, seconds, learned) | {"questions": counts}, rows)
+        tuned = adapter.is_dir() and digest_path(adapter)
+        write_stage(scratch, fingerprint=fingerprint, adapter=tuned, corpus=run.own(run.pruned).get("fingerprint"))

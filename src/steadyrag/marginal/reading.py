@@ -1,0 +1,76 @@
+"""Answers questions from their passages by the recipe's `decoding`. Evaluation, routing and `ask` all read here."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import torch
+
+from steadyrag.marginal import decoding, mixture
+from steadyrag.models import processes
+from steadyrag.models.answering import Answer, Generator, LocalModel, answer
+from steadyrag.models.chat import Chat
+from steadyrag.prompts import Message
+from steadyrag.recipe import Recipe
+from steadyrag.records import Passage
+
+if TYPE_CHECKING:
+    from steadyrag.retrieval.encoder import Encoder
+
+Asked = Sequence[tuple[str, Sequence[Passage]]]
+
+
+def prompts_apart(chat: Chat, question: str, passages: Sequence[Passage], null: bool) -> list[list[Message]]:
+    """A prompt for each passage, and last the closed-book prompt if there is a null passage."""
+    return [chat.messages(question, shown) for shown in [*([passage] for passage in passages), *([[]] if null else [])]]
+
+
+@dataclass(frozen=True)
+class Reader:
+    recipe: Recipe
+
+    @cached_property
+    def _encoder(self) -> "Encoder":
+        from steadyrag.retrieval.encoder import Encoder
+
+        return Encoder(self.recipe.dense_model, self.recipe.use_cpu)
+
+    def read(
+        self, generator: Generator, chat: Chat, asked: Asked, description: str, split: bool = False
+    ) -> list[Answer]:
+        """With `split`, every launched process must call this. A question without passages is asked closed-book."""
+        mixed = [index for index, (_, passages) in enumerate(asked) if passages and self.recipe.decoding != "concat"]
+        whole = sorted(set(range(len(asked))).difference(mixed))
+        prompts = [chat.messages(*asked[index]) for index in whole]
+        found = dict(zip(whole, answer(generator, prompts, description, split=split), strict=True))
+        if mixed:
+            assert isinstance(generator, LocalModel)  # The recipe refuses an endpoint.
+            questions = self._mixed(chat, [asked[index] for index in (processes.share(mixed) if split else mixed)])
+            if self.recipe.decoding == "rag_token":
+                answers = decoding.by_token(generator, questions, description)
+            else:
+                answers = decoding.by_sequence(generator, questions, self.recipe.thorough_decoding, description)
+            if split:
+                answers = [Answer(*each) for part in processes.gather(list(map(astuple, answers))) for each in part]
+            found |= zip(mixed, answers, strict=True)
+        return [found[index] for index in range(len(asked))]
+
+    def weights(self, model: Generator, asked: Asked, answers: Sequence[Answer]) -> list[list[float]]:
+        """Each passage's posterior weight, and last the null passage's if there is one."""
+        assert isinstance(model, LocalModel)
+        return decoding.weights(model, self._mixed(model.chat, asked), answers, self.recipe.decoding == "rag_token")
+
+    def _mixed(self, chat: Chat, asked: Asked) -> list[decoding.Mixed]:
+        if not asked:
+            return []
+        recipe, encoder = self.recipe, self._encoder
+        texts = list(dict.fromkeys(passage.content for _, passages in asked for passage in passages))
+        vectors = dict(zip(texts, torch.from_numpy(encoder.embed(texts, queries=False)), strict=True))
+        queries = torch.from_numpy(encoder.embed([question for question, _ in asked], queries=True))
+        mixed = []
+        for (question, passages), query in zip(asked, queries, strict=True):
+            scores = torch.stack([vectors[passage.content] for passage in passages]) @ query
+            prior = mixture.log_prior(scores / encoder.temperature(recipe.retriever_temperature), recipe)
+            mixed.append(decoding.Mixed(prompts_apart(chat, question, passages, recipe.null_passage), prior))
+        return mixed

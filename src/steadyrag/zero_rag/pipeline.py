@@ -1,0 +1,64 @@
+"""Route, retrieve, answer: the steps that `ask` takes, and that `route` and the studies measure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from steadyrag.answers import Scorer
+from steadyrag.data.fitting import Fitter
+from steadyrag.marginal.reading import Reader
+from steadyrag.models.answering import Answer, Generator, LocalModel
+from steadyrag.models.chat import Chat
+from steadyrag.recipe import Recipe
+from steadyrag.records import Passage, Question
+from steadyrag.zero_rag.routers import LearnedRouter, confidence
+from steadyrag.zero_rag.searching import Index
+
+
+@dataclass
+class Pipeline:
+    recipe: Recipe
+    chat: Chat
+    generator: Generator
+    index: Index
+    split: bool = False
+    """Whether the launched processes share the work."""
+    reader: Reader = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.reader = Reader(self.recipe)
+
+    @cached_property
+    def _fitter(self) -> Fitter:
+        return Fitter(self.chat, self.recipe.max_length, self.recipe.max_new_tokens)
+
+    def alone(self, questions: Sequence[str]) -> list[Answer]:
+        return self.read(questions, [self._fitter.fit_retrieved(question, []) for question in questions])
+
+    def retrieve(self, questions: Sequence[str]) -> list[list[Passage]]:
+        """The passages as the model will read them."""
+        found = self.index.search(questions, self.recipe.passages_per_example)
+        return [self._fitter.fit_retrieved(*each) for each in zip(questions, found, strict=True)]
+
+    def read(self, questions: Sequence[str], passages: Sequence[Sequence[Passage]]) -> list[Answer]:
+        asked = list(zip(questions, passages, strict=True))
+        return self.reader.read(self.generator, self.chat, asked, "Answering", self.split)
+
+    def confidence(self, questions: Sequence[str], answers: Sequence[Answer]) -> Any:
+        assert isinstance(self.generator, LocalModel)
+        return confidence(self.generator, questions, answers, self.split)
+
+    def chances(self, router: LearnedRouter, questions: Sequence[str]) -> tuple[list[float], list[Answer] | None]:
+        """The router's estimates, and the closed-book answers if it needed them."""
+        answers = self.alone(questions) if router.reads_confidence else None
+        return router.predictor.predict(questions, self.confidence(questions, answers) if answers else None), answers
+
+    def marks(self, questions: Sequence[Question], helped: bool) -> list[bool]:
+        """Whether each question is answered rightly: with retrieval if `helped`, and else alone."""
+        texts = [question.question for question in questions]
+        answers = self.read(texts, self.retrieve(texts)) if helped else self.alone(texts)
+        scorer = Scorer(self.recipe.scorer, self.recipe.answer_pattern)
+        return [
+            scorer.outcome(a.text, q.answers, q.question) == "right" for q, a in zip(questions, answers, strict=True)
+        ]

@@ -1,0 +1,123 @@
+"""The route stage: fits both routers, and measures every policy on the held-out questions."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from steadyrag.evaluation.intervals import mean, share
+from steadyrag.evaluation.measures import popularity_bins
+from steadyrag.files import FORMAT, write_json, write_jsonl
+from steadyrag.records import Question
+from steadyrag.report import plots
+from steadyrag.zero_rag.pipeline import Pipeline
+from steadyrag.zero_rag.predictor import Predictor
+from steadyrag.zero_rag.routers import LearnedRouter, PopularityRouter, choose_threshold, curve
+
+T = TypeVar("T")
+
+TIMED = 32
+"""Held-out questions that each step is timed on."""
+
+
+def _texts(questions: Sequence[Question]) -> list[str]:
+    return [question.question for question in questions]
+
+
+def fit_learned(pipeline: Pipeline, train: Sequence[Question], dev: Sequence[Question]) -> LearnedRouter:
+    recipe, texts = pipeline.recipe, _texts(train)
+    reads_confidence = recipe.router_confidence and recipe.endpoint is None
+    unaided = pipeline.marks(train, helped=False)
+    numbers = pipeline.confidence(texts, pipeline.alone(texts)) if reads_confidence else None
+    router = LearnedRouter(
+        Predictor(recipe.feature_model, recipe.use_cpu).fit(texts, unaided, numbers), 0, reads_confidence
+    )
+    points = curve(pipeline.chances(router, _texts(dev))[0], pipeline.marks(dev, False), pipeline.marks(dev, True))
+    router.threshold = choose_threshold(points, recipe.router_tolerance)
+    return router
+
+
+def fit_popularity(pipeline: Pipeline, questions: Sequence[Question]) -> PopularityRouter | None:
+    rated = [question for question in questions if question.popularity is not None]
+    return PopularityRouter.fit(rated, pipeline.marks(rated, False), pipeline.marks(rated, True))
+
+
+def decisions(
+    pipeline: Pipeline, learned: LearnedRouter, popular: PopularityRouter | None, test: Sequence[Question]
+) -> list[dict[str, Any]]:
+    """A row a question: whether it is right alone and with retrieval, and whether each policy retrieves."""
+    chances, _ = pipeline.chances(learned, _texts(test))
+    columns = test, pipeline.marks(test, False), pipeline.marks(test, True), chances, learned.retrieves(chances)
+    return [
+        {
+            "question_id": question.id,
+            "question": question.question,
+            "popularity": question.popularity,
+            "right_alone": alone,
+            "right_with_retrieval": helped,
+            "chance": chance,
+            "retrieves": {"never": False, "always": True}
+            | ({"popularity": popular.retrieves(question)} if popular else {})
+            | {"learned": retrieves, "oracle": helped and not alone},
+        }
+        for question, alone, helped, chance, retrieves in zip(*columns, strict=True)
+    ]
+
+
+def step_times(uncached: Pipeline, learned: LearnedRouter, questions: Sequence[Question]) -> dict[str, float]:
+    """Seconds a question for each step, in one batch, after one question to warm up."""
+    seconds: dict[str, float] = {}
+
+    def timed(name: str, work: Callable[..., T], *arguments: Any) -> T:
+        start = time.perf_counter()
+        result = work(*arguments)
+        seconds[name] = (time.perf_counter() - start) / len(texts)
+        return result
+
+    for texts in (_texts(questions[:1]), _texts(questions[:TIMED])):
+        timed("alone", uncached.alone, texts)
+        timed("routing", uncached.chances, learned, texts)
+        timed("reading", uncached.read, texts, timed("searching", uncached.retrieve, texts))
+    return seconds
+
+
+def summarise(rows: Sequence[dict[str, Any]], seconds: dict[str, float], learned: LearnedRouter) -> dict[str, Any]:
+    alone, helped = ([row[name] for row in rows] for name in ("right_alone", "right_with_retrieval"))
+    policies = {}
+    for name in rows[0]["retrieves"]:
+        retrieves = [row["retrieves"][name] for row in rows]
+        right, rate = np.where(retrieves, helped, alone).tolist(), sum(retrieves) / len(rows)
+        # A router that reads confidence has the closed-book answer already.
+        unaided = 0 if name == "learned" and learned.reads_confidence else (1 - rate) * seconds["alone"]
+        routing = seconds["routing"] if name == "learned" else 0
+        accuracy = share(right)
+        policies[name] = {
+            "accuracy": accuracy["value"],
+            **{part: accuracy[part] for part in ("low", "high", "n")},
+            "retrieval_rate": rate,
+            "seconds_a_question": routing + unaided + rate * (seconds["searching"] + seconds["reading"]),
+            "against_always": mean([ours - theirs for ours, theirs in zip(right, helped, strict=True)]),
+        }
+    rated = {index: row["popularity"] for index, row in enumerate(rows) if row["popularity"] is not None}
+    return {
+        "format": FORMAT,
+        "policies": policies,
+        "step_seconds": seconds,
+        "curve": curve([row["chance"] for row in rows], alone, helped),
+        "popularity": [
+            {
+                "popularity": middle,
+                "alone": share([alone[i] for i in own]),
+                "with_retrieval": share([helped[i] for i in own]),
+            }
+            for middle, own in popularity_bins(rated)
+        ],
+    }
+
+
+def write(folder: Path, metrics: dict[str, Any], rows: Sequence[dict[str, Any]]) -> None:
+    write_jsonl(folder / "decisions.jsonl", rows)
+    write_json(folder / "metrics.json", metrics)
+    plots.save(plots.routing(metrics), folder / "routing.png")

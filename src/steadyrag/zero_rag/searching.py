@@ -1,0 +1,52 @@
+"""The corpus that answers are retrieved from: the run's pruned one where it has one."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from steadyrag.data import sources
+from steadyrag.errors import InputError
+from steadyrag.files import read_jsonl
+from steadyrag.progress import progress
+from steadyrag.recipe import Recipe
+from steadyrag.records import Passage
+from steadyrag.retrieval import open_retriever
+from steadyrag.runs import Run, anchored, is_stage
+
+log = logging.getLogger(__name__)
+
+
+class Index:
+    def __init__(self, passages: Iterable[Passage], recipe: Recipe) -> None:
+        self.passages = list(progress(passages, "Reading the corpus", unit="passage"))
+        self._retriever = open_retriever(recipe.retriever, self.passages, recipe) if self.passages else None
+
+    @classmethod
+    def pruned(cls, folder: Path, recipe: Recipe) -> "Index":
+        return cls(map(Passage.from_dict, read_jsonl(folder / "passages.jsonl")), recipe)
+
+    @classmethod
+    def of(cls, recipe: Recipe, run: Run) -> "Index":
+        """A recipe that names another corpus than the one that was pruned gets that other corpus, whole."""
+        if is_stage(run.pruned):
+            made, saved, named = run.own(run.pruned), run.saved_recipe(), anchored(recipe).corpus
+            if named in (made["corpus"], saved and saved.corpus):
+                now = sources.corpus_hash(recipe.replace(corpus=made["corpus"]))
+                if now and now != made["corpus_hash"]:
+                    raise InputError(
+                        f"The corpus has changed since {run.pruned} was cut from it. Run `steadyrag mastery "
+                        "--overwrite_output_dir` and `steadyrag prune` again, or delete that folder to search it whole."
+                    )
+                log.info("Searching the pruned corpus, %s", run.pruned)
+                return cls.pruned(run.pruned, recipe)
+        log.info("Searching the whole of %s", recipe.corpus or f"the passages of {recipe.dataset_name}")
+        return cls(sources.corpus_of(recipe), recipe)
+
+    @property
+    def size(self) -> int:
+        return self._retriever.size if self._retriever else 0
+
+    def search(self, questions: Sequence[str], k: int) -> list[list[Passage]]:
+        hits = self._retriever.search(questions, k) if self._retriever else [[] for _ in questions]
+        return [[replace(self.passages[number], score=round(score, 4)) for number, score in own] for own in hits]
