@@ -38,7 +38,7 @@ def main() -> None:
             max_batch_tokens=1024,
         )
         tokens[size] = steadyrag.train(recipe)["tokens_computed"]
-        scores[size] = studies.measure(recipe, most_other=500)
+        scores[size] = studies.Exam.of(recipe, 500, regroup=False).scores(recipe)
 
     results = {
         size: {

@@ -88,6 +88,10 @@ class Prompt:
         user = {"role": "user", "content": _render(self.prompt_template, "prompt_template", question, shown)}
         return [{"role": "system", "content": system}, user] if system else [user]
 
+    def told_to_ignore_noise(self) -> "Prompt":
+        """The prompt of the prompt-only control."""
+        return Prompt(" ".join(filter(None, (self.system_prompt, IGNORE_NOISE))), self.prompt_template)
+
     def check(self, count: int) -> None:
         """Refuse a prompt that would lose the question, or any of `count` passages."""
         question = "which marker 0000"

@@ -134,7 +134,7 @@ class Run:
         """The manifest of a stage's folder, empty if there is no folder. A folder of the user's is refused."""
         if is_stage(folder):
             return read_json(folder / "stage.json")
-        if folder.is_file() or any(folder.glob("[!.]*")):
+        if folder.is_file() or any(".partial." not in path.name for path in folder.glob("*")):
             raise self._foreign(folder)
         return {}
 

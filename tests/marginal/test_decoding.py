@@ -90,3 +90,9 @@ def test_eval_reads_by_the_chosen_decoding_and_says_so(finished, tiny_encoder):
 def test_an_endpoint_cannot_marginalise():
     with pytest.raises(steadyrag.InputError, match="needs probabilities"):
         steadyrag.Recipe(decoding="rag_token", endpoint="http://127.0.0.1:1/v1")
+
+
+def test_results_of_another_decoding_do_not_reach_a_model_card(finished, tiny_encoder, tmp_path):
+    steadyrag.eval(finished.replace(decoding="rag_token", dense_model=tiny_encoder))
+    with pytest.raises(steadyrag.InputError, match="--decoding concat"):
+        steadyrag.publish(finished, export_dir=tmp_path / "export")

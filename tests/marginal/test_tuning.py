@@ -56,6 +56,9 @@ def test_each_mode_trains_what_it_says_and_its_result_can_be_used(tuning, mode):
     assert (run.adapter_for(onward) != run.adapter) == (mode == "query_and_generator")
     assert digest_path(run.adapter) == adapter
     assert len(steadyrag.ask(text[0], onward)["passages"]) == 3
+    own = digest_path(run.eval)
+    steadyrag.eval(onward)
+    assert (digest_path(run.eval) == own) == (run.retriever / "eval").is_dir() == (mode == "query_and_generator")
 
 
 def test_a_saved_encoder_keeps_the_prefixes_that_its_name_stood_for(tmp_path):

@@ -1,9 +1,11 @@
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.utils import murmurhash3_32
 
 import steadyrag
 from steadyrag.files import digest_path, write_jsonl
@@ -150,3 +152,20 @@ def test_a_saved_predictor_predicts_the_same_and_one_class_is_enough(tmp_path, t
         == pytest.approx([0.9, 0.2], abs=0.1)
     )
     assert max(Predictor().fit(texts, [0] * 20).predict(unseen)) < 0.01
+
+
+def test_prune_refuses_scores_of_another_or_a_changed_corpus(scoring, questions_file):
+    steadyrag.mastery(scoring)
+    with pytest.raises(steadyrag.InputError, match="are not of"):
+        steadyrag.prune(scoring.replace(corpus=str(questions_file)))
+    Path(scoring.corpus).write_text('{"text": "All is new."}\n')
+    with pytest.raises(steadyrag.InputError, match="corpus has changed"):
+        steadyrag.prune(scoring)
+
+
+def test_stored_weights_keep_their_meaning():
+    """Format 1 hashes words and their pairs into the first 65,536 weights, and three-letter pieces into the next."""
+    places = [abs(murmurhash3_32(piece)) % 2**16 for piece in ("zed", " ze", "zed", "ed ")]
+    weights = np.zeros(2**17)
+    weights[places[0]], weights[[2**16 + place for place in places[1:]]] = 1, 1 / np.sqrt(3)
+    assert Predictor(parameters={"weights": weights, "bias": -2}).predict(["Zed"]) == pytest.approx([0.5])

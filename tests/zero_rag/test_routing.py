@@ -111,3 +111,8 @@ def test_the_commands_print_their_results_and_ask_stores_nothing(command, tiny_e
     assert found["memory_weight"] + sum(passage["weight"] for passage in found["passages"]) == pytest.approx(1)
     assert "the null passage" in command("ask", FOUNDER["question"], *mixing)[1]
     assert [path.name for path in (tmp_path / "fresh").iterdir()] == ["indexes"]
+
+
+def test_a_mistyped_folder_is_not_answered_from_the_demo(tmp_path):
+    with pytest.raises(steadyrag.InputError, match="no run in"):
+        steadyrag.ask("Who?", steadyrag.load_recipe(output_dir=tmp_path / "typo"))

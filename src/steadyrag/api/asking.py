@@ -25,6 +25,8 @@ class Answerer:
 
     def __init__(self, recipe: Recipe) -> None:
         run = Run.of(recipe)
+        if not run.root.is_dir() and recipe.dataset_name == "demo" and recipe.corpus is None:
+            raise InputError(f"There is no run in {run.root}. Give --output_dir, or a --corpus for the base model.")
         if run.adapter.is_dir() and (conflict := run.conflict(recipe, ignore=EVALUATION_MAY_CHANGE)):
             raise run.refusal(conflict[1], "Use it with its own recipe: give --output_dir and no --config.")
 

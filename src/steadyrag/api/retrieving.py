@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from steadyrag.api.session import Session, session
 from steadyrag.errors import InputError
-from steadyrag.files import FORMAT, atomic, digest, digest_path, read_json, remove, write_json
+from steadyrag.files import FORMAT, atomic, digest, read_json, remove, write_json
 from steadyrag.models import processes
 from steadyrag.recipe import Recipe
 from steadyrag.records import Question
@@ -33,8 +33,7 @@ def tune_retriever(recipe: Recipe) -> dict[str, Any]:
     """
     if recipe.endpoint:
         raise InputError("`tune-retriever` needs probabilities that `endpoint` does not give. Set --endpoint null.")
-    with session(recipe) as work:
-        work.claim()
+    with session(recipe, caps=["retriever_steps", "max_test_questions"]) as work:
         processes.on_first(lambda: _tune(work))
         return read_json(work.run.retriever / "metrics.json")
 
@@ -48,13 +47,14 @@ def _tune(work: Session) -> None:
     encoder = Path(recipe.dense_model).expanduser()
     if encoder.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"`dense_model` is in {folder}, which the result would replace. Copy it elsewhere first.")
-    settings = [encoder.is_dir() and digest_path(encoder), recipe.eval_split, *(getattr(recipe, key) for key in _KEYS)]
+    settings = [work.encoder_hash(), recipe.eval_split, *(getattr(recipe, key) for key in _KEYS)]
     fingerprint = digest([work.fingerprint(), recipe.settings("train"), settings])
     before = work.run.own(folder)
     if before.get("fingerprint") == fingerprint and (folder / "metrics.json").is_file():
         log.info("The retriever in %s is up to date.", folder)
         return
     work.run.check_stage(recipe, folder, fingerprint, "its retriever was tuned with other settings or inputs")
+    work.claim_alone()
 
     train, dev, test = sources.split_questions(recipe, work.chat, sources.read_sets(recipe))
     library = Library(recipe)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from steadyrag import tracking
@@ -22,12 +23,12 @@ log = logging.getLogger(__name__)
 Ahead = Collection[Stage]
 
 
-def announce(recipe: Recipe) -> None:
+def announce(recipe: Recipe, own_caps: Collection[str] = ()) -> None:
     """Say what is about to be used, so that nobody trains a large model under the demo's caps by accident."""
     method = recipe.resolved_method
     mix = ", ".join(f"{condition} {share:.0%}" for condition, share in method.mix.items())
     named = {"data": recipe.dataset_name, "test data": recipe.test_dataset_name, "corpus": recipe.corpus}
-    caps = {key: getattr(recipe, key) for key in ("max_train_examples", "max_test_questions", "max_steps")}
+    caps = {key: getattr(recipe, key) for key in own_caps or ("max_train_examples", "max_test_questions", "max_steps")}
     caps |= {key: getattr(recipe, key) for key in ("max_length", "max_new_tokens")}
     log.info("Model:  %s", recipe.model_name_or_path)
     log.info("Data:   %s", "; ".join(name if k == "data" else f"{k} {name}" for k, name in named.items() if name))
@@ -167,6 +168,10 @@ class Session:
         weights = hub.weights_identity(recipe), adapter.is_dir() and digest_path(adapter)
         return digest([anchored(recipe).settings("build"), sources.local_hashes(recipe), weights])
 
+    def encoder_hash(self) -> str | None:
+        folder = Path(self.recipe.dense_model).expanduser()
+        return digest_path(folder) if folder.is_dir() else None
+
     def claim_alone(self, ahead: Ahead = ()) -> None:
         """`claim`, for the first process while the others wait."""
         recipe, run = self.recipe, self.run
@@ -185,8 +190,9 @@ class Session:
 
 
 @contextmanager
-def session(recipe: Recipe) -> Iterator[Session]:
-    announce(recipe)
+def session(recipe: Recipe, caps: Collection[str] = ()) -> Iterator[Session]:
+    """`caps` are the keys to announce, where they are not those of training."""
+    announce(recipe, caps)
     run = Run.of(recipe)
     processes.on_first(lambda: tracking.check(recipe))
     with ExitStack() as stack:

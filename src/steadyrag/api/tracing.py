@@ -13,7 +13,7 @@ def trace(recipe: Recipe) -> dict[str, Any]:
     """Trace the base model, and the adapter if there is one, and add heat maps to the report. Returns the effects."""
     if recipe.endpoint:
         raise InputError("`trace` needs the model's states, which `endpoint` does not give. Set --endpoint null.")
-    with session(recipe) as work:
+    with session(recipe, caps=["trace_examples"]) as work:
         work.run.own(work.run.trace)
         work.claim()
 

@@ -5,10 +5,9 @@ from typing import Any
 
 from steadyrag.api.session import Session, session
 from steadyrag.errors import InputError
-from steadyrag.files import FORMAT, atomic, digest, digest_path, read_json, read_jsonl, remove, write_json
+from steadyrag.files import FORMAT, atomic, digest, digest_path, read_json, remove, write_json
 from steadyrag.models import processes
 from steadyrag.recipe import Recipe
-from steadyrag.records import Question
 from steadyrag.runs import Run, anchored, write_stage
 
 log = logging.getLogger(__name__)
@@ -27,7 +26,7 @@ def mastery(recipe: Recipe) -> dict[str, Any]:
     Returns the counts, the `mastered` share of the sample, and the predictor's held-out `rank_correlation`.
     """
     Run.of(recipe).check_outside(recipe.corpus)
-    with session(recipe) as work:
+    with session(recipe, caps=["mastery_sample", "questions_per_passage"]) as work:
         folder = work.run.mastery
         if processes.on_first(lambda: _start_mastery(work)):
             log.info("The scores in %s are up to date.", folder)
@@ -46,12 +45,12 @@ def _start_mastery(work: Session) -> bool:
     recipe, run = anchored(work.recipe), work.run
     run.own(run.mastery)
     next(sources.corpus_of(recipe))  # Nothing is replaced for a corpus that cannot be read.
-    work.claim_alone()
     made = {"corpus": recipe.corpus, "corpus_hash": sources.corpus_hash(recipe), "model": recipe.model_name_or_path}
     model = hub.weights_identity(recipe), work.chat.prompt_hash
     questions = sources.local_hashes(recipe.replace(corpus=None))
     fingerprint = digest([made, model, questions, *(getattr(recipe, key) for key in _MASTERY_KEYS)])
     run.check_stage(recipe, run.mastery, fingerprint, "its mastery scores have other settings or inputs")
+    work.claim_alone()
     if run.own(run.mastery).get("fingerprint") != fingerprint:
         if run.own(run.pruned):
             remove(run.pruned)
@@ -71,8 +70,10 @@ def prune(recipe: Recipe) -> dict[str, Any]:
 
     def work() -> dict[str, Any]:
         from steadyrag.zero_rag import pruning
-        from steadyrag.zero_rag.searching import Index
+        from steadyrag.zero_rag.searching import Index, is_about
 
+        if not is_about(run.mastery, recipe, run):
+            raise InputError(f"The scores in {run.mastery} are not of {recipe.corpus}. Run `steadyrag mastery` on it.")
         scored, mastered = run.own(run.mastery), read_json(run.mastery / "metrics.json")["mastered"]["value"]
         log.info("Scores: %s, of %s\nRatio:  %g", run.mastery, scored["model"], recipe.prune_ratio)
         with run.locked(), atomic(run.pruned) as scratch:
@@ -96,11 +97,15 @@ def prune(recipe: Recipe) -> dict[str, Any]:
 
 def route(recipe: Recipe) -> dict[str, Any]:
     """Fit the learned and the popularity router into `OUTPUT_DIR/router/`. Returns each policy's held-out results."""
-    with session(recipe) as work:
+    with session(recipe, caps=["max_router_questions", "max_test_questions"]) as work:
         run = work.run
         before = run.own(run.router)
         work.claim()
-        keys = [anchored(recipe).settings("eval"), *(getattr(recipe, key) for key in (*_ROUTER_KEYS, "dtype"))]
+        keys = [
+            anchored(recipe).settings("eval"),
+            work.encoder_hash(),
+            *(getattr(recipe, key) for key in (*_ROUTER_KEYS, "dtype")),
+        ]
         fingerprint = processes.on_first(lambda: digest([work.fingerprint(), run.own(run.pruned), keys]))
         if before.get("fingerprint") == fingerprint:
             log.info("The routers in %s are up to date.", run.router)
@@ -112,22 +117,6 @@ def route(recipe: Recipe) -> dict[str, Any]:
         return read_json(run.router / "metrics.json")
 
 
-def _router_questions(work: Session) -> tuple[list[Question], ...]:
-    from steadyrag.data import sources
-
-    recipe, run = work.recipe, work.run
-    sides = sources.split_questions(recipe, work.chat, sources.read_sets(recipe))
-    train, dev, test = ([question for question in side if question.answers] for side in sides)
-    if len(train) < 2 or not dev or not test:
-        raise InputError(
-            f"Routing needs training, development and test questions with `answers`, and there are {len(train)}, "
-            f"{len(dev)} and {len(test)}. Check the data, and `dev_fraction`."
-        )
-    # An answer that the adapter was trained on says little of what the model knows, so those questions come last.
-    trained = {row["question_id"] for row in read_jsonl(run.train_file)} if run.adapter.is_dir() else set()
-    return sorted(train, key=lambda question: question.id in trained)[: recipe.max_router_questions], dev, test
-
-
 def _route(work: Session, fingerprint: str, split: bool) -> None:
     from steadyrag.models.answering import LocalModel, best_generator
     from steadyrag.zero_rag import routing
@@ -135,7 +124,7 @@ def _route(work: Session, fingerprint: str, split: bool) -> None:
     from steadyrag.zero_rag.searching import Index
 
     recipe, run, chat = work.recipe, work.run, work.chat
-    train, dev, test = _router_questions(work)
+    train, dev, test = routing.questions_of(recipe, run, chat)
     adapter, index = run.adapter_for(recipe), Index.of(recipe, run)
     generator = best_generator(recipe, chat, adapter)
     pipeline = Pipeline(recipe, chat, generator, index, split)

@@ -8,7 +8,8 @@ from typing import Any
 from steadyrag.api.retrieving import tune_retriever
 from steadyrag.api.tracing import trace
 from steadyrag.cli.command import Command, Outcome
-from steadyrag.report.table import aligned, listed, nats, points
+from steadyrag.lines import listed
+from steadyrag.report.table import aligned, nats, points
 from steadyrag.runs import Run
 
 

@@ -5,7 +5,7 @@ import shlex
 
 from steadyrag.api.writing import questions
 from steadyrag.cli.command import Command, Outcome
-from steadyrag.report.table import labelled, listed
+from steadyrag.lines import labelled, listed
 from steadyrag.runs import Run
 
 

@@ -7,7 +7,8 @@ import textwrap
 from steadyrag.api import zero_rag
 from steadyrag.api.asking import ask
 from steadyrag.cli.command import Command, Outcome
-from steadyrag.report.table import aligned, labelled, listed, points
+from steadyrag.lines import labelled, listed
+from steadyrag.report.table import aligned, points
 from steadyrag.runs import Run
 
 

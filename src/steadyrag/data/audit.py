@@ -12,6 +12,7 @@ from steadyrag.data.pool import identity
 from steadyrag.data.slots import Example
 from steadyrag.data.sources import Side
 from steadyrag.files import read_jsonl
+from steadyrag.lines import labelled, listed
 from steadyrag.models.chat import Chat
 
 _MEASURED = 1000  # Examples whose tokens are counted; more would not move the figures.
@@ -56,10 +57,6 @@ def _common(first: Iterable[str | None], second: Iterable[str | None]) -> int:
     return len(({words(text) for text in first if text} & {words(text) for text in second if text}) - {""})
 
 
-def _listed(counts: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name.replace('_', ' ')} {count}" for name, count in counts.items()) or "none"
-
-
 def describe(manifest: Mapping[str, Any], shares: Mapping[Any, float]) -> str:
     """The manifest as a few lines of text, with a warning wherever the mix is not the one asked for."""
     conditions, found = manifest["conditions"], manifest["audit"]
@@ -67,17 +64,17 @@ def describe(manifest: Mapping[str, Any], shares: Mapping[Any, float]) -> str:
     labels = {k.removeprefix("label: "): v for k, v in manifest["counts"].items() if k.startswith("label: ")}
     commonest = {c: f"{a['answer']!r} {a['share']:.0%}" for c, a in found["commonest_answer"].items()}
     lines = {
-        "input rows": f"{manifest['rows']}: {_listed(manifest['questions'])}",
-        "not used": _listed(manifest["dropped"]),
-        "examples": f"{total}: {_listed({c: f'{n} ({n / total:.0%})' for c, n in conditions.items()})}",
-        **{f"not as {c}": _listed(reasons) for c, reasons in manifest["left_out_of_condition"].items()},
+        "input rows": f"{manifest['rows']}: {listed(manifest['questions'])}",
+        "not used": listed(manifest["dropped"]),
+        "examples": f"{total}: {listed({c: f'{n} ({n / total:.0%})' for c, n in conditions.items()})}",
+        **{f"not as {c}": listed(reasons) for c, reasons in manifest["left_out_of_condition"].items()},
         **({"known": f"{manifest['known']} of the training questions"} if manifest["known"] is not None else {}),
-        "passage labels": _listed(labels),
-        "building": _listed({k: v for k, v in manifest["counts"].items() if not k.startswith("label: ")}),
+        "passage labels": listed(labels),
+        "building": listed({k: v for k, v in manifest["counts"].items() if not k.startswith("label: ")}),
         "tokens an example": "{min} to {max}, median {median:.0f}".format(**found["tokens"]),
-        "evidence position": _listed({f"{place}:": n for place, n in found["evidence_position"].items()}),
-        "commonest answer": _listed(commonest),
-        "shared with test": _listed(found["overlap_with_test"]),
+        "evidence position": listed({f"{place}:": n for place, n in found["evidence_position"].items()}),
+        "commonest answer": listed(commonest),
+        "shared with test": listed(found["overlap_with_test"]),
     }
     warnings = [
         f"Warning: `{c}` is {conditions[c] / total:.0%} of the mix, where the recipe asks for {share:.0%}."
@@ -90,8 +87,7 @@ def describe(manifest: Mapping[str, Any], shares: Mapping[Any, float]) -> str:
         warnings.append(
             "Warning: the evidence is often the only passage left whole, which gives it away. Raise `max_length`."
         )
-    width = max(map(len, lines))
-    return "\n".join([*(f"{name:<{width}}  {text}" for name, text in lines.items()), *warnings])
+    return "\n".join([labelled(lines), *warnings])
 
 
 def show_examples(train_file: Path, chat: Chat, count: int) -> str:

@@ -27,6 +27,7 @@ from steadyrag.progress import progress
 from steadyrag.recipe import Condition, Recipe
 from steadyrag.records import Question
 
+_SEARCHED_FOR_KNOWN = 2  # times as many questions as the cap needs are asked closed-book, to find known ones
 _MENDS = {
     "too_long": "Raise `max_length`, or lower `passages_per_example`.",
     "too_few_safe_distractors": "Add questions or a `corpus`, or lower `passages_per_example`.",
@@ -54,9 +55,8 @@ def write_build(recipe: Recipe, chat: Chat, sources: Sources, folder: Path) -> d
 
     trained = {example.slot.question.id for example in placement.examples}
     reasons = {name: why for refused in mix.refusals.values() for name, why in refused.items()}
-    unused = Counter(
-        reasons.get(q.id, "over_max_train_examples") for q in sources.train.questions if q.id not in trained
-    )
+    spare = "over_max_train_examples" if recipe.max_train_examples else "gave_way_to_known_questions"
+    unused = Counter(reasons.get(q.id, spare) for q in sources.train.questions if q.id not in trained)
     if not trained:
         reason, count = Counter(reasons.values()).most_common(1)[0]
         raise InputError(
@@ -89,14 +89,15 @@ def write_build(recipe: Recipe, chat: Chat, sources: Sources, folder: Path) -> d
 
 
 def _choose(recipe: Recipe, questions: list[Question], rng: random.Random) -> list[Question]:
-    """The questions to build from, so that no closed-book answer is computed for one that the cap leaves out."""
+    """The questions to build from, so that the closed-book pass is no longer than the cap calls for."""
     if recipe.max_train_examples is None:
         return questions
     ranked = rng.sample(questions, len(questions))
     # Those that can serve every condition come first, unless the retriever's failures are to be learnt from too.
     if "as_retrieved" not in recipe.resolved_method.mix:
         ranked.sort(key=lambda question: not question.evidence)
-    return ranked[: -(-recipe.max_train_examples // _per_question(recipe))]
+    searched = _SEARCHED_FOR_KNOWN if recipe.resolved_method.known_share else 1
+    return ranked[: searched * -(-recipe.max_train_examples // _per_question(recipe))]
 
 
 def _per_question(recipe: Recipe) -> int:
@@ -120,7 +121,7 @@ def _mix(recipe: Recipe, side: Side, questions: list[Question], memory: Memory |
     per_question = _per_question(recipe)
     total = min(len(questions) * per_question, recipe.max_train_examples or len(questions) * per_question)
     known = memory.known if memory else set()
-    return assign(questions, recipe.resolved_method.mix, total, per_question, open_for_training, known, rng)
+    return assign(questions, recipe.resolved_method, total, per_question, open_for_training, known, rng)
 
 
 def _rows(placement: Placement, chat: Chat, memory: Memory | None) -> Iterator[dict[str, Any]]:

@@ -2,15 +2,16 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from steadyrag.data.slots import Slot
-from steadyrag.recipe import Condition
+from steadyrag.recipe import Condition, Method
 from steadyrag.records import Question
 
 # `as_retrieved` must be a fair sample of the retriever. After it, those that fewest questions can serve choose first.
 _ORDER: tuple[Condition, ...] = ("as_retrieved", "counterfactual", "relevant", "noise", "none")
+_NEED_A_MEMORY: tuple[Condition, ...] = ("counterfactual", "noise", "none")
 
 
 def quotas(shares: Mapping[Condition, float], total: int) -> dict[Condition, int]:
@@ -31,7 +32,7 @@ class Mix:
 
 def assign(
     questions: Sequence[Question],
-    shares: Mapping[Condition, float],
+    method: Method,
     total: int,
     per_question: int,
     open_slot: Callable[[Question, Condition], Slot | str],
@@ -40,41 +41,41 @@ def assign(
 ) -> Mix:
     """Up to `total` slots. What one condition cannot fill goes to the others, in proportion.
 
-    Questions are used evenly, never twice under one condition, and the known ones go first to `counterfactual`: an
-    update teaches something only where there is a memory to overrule.
+    Questions are used evenly, and never twice under one condition. The method's `known_share` comes first and is not
+    held to `per_question`: a memory kept under noise and overruled by an update is the very contrast to be learnt.
     """
+    shares = method.mix
     mix = Mix(refusals={condition: {} for condition in shares})
     uses: Counter[str] = Counter()
     tried: dict[Condition, set[str]] = {condition: set() for condition in shares}
+
+    def fill(condition: Condition, wanted: int, candidates: Iterable[Question]) -> int:
+        """Returns how many are still wanted."""
+        queue = [question for question in candidates if question.id not in tried[condition]]
+        rng.shuffle(queue)
+        for question in sorted(queue, key=lambda q: uses[q.id]):
+            if not wanted:
+                break
+            tried[condition].add(question.id)
+            slot = open_slot(question, condition)
+            if isinstance(slot, str):
+                mix.refusals[condition][question.id] = slot
+            else:
+                mix.slots.append(slot)
+                uses[question.id] += 1
+                wanted -= 1
+        return wanted
+
+    wanted = quotas(shares, total)
+    # Abstaining is learnt from the questions that are not known, so it leaves them their place under noise.
+    for condition in ("counterfactual",) if method.noise_target == "abstain" else _NEED_A_MEMORY:
+        if reserved := int(method.known_share * wanted.get(condition, 0)):
+            wanted[condition] -= reserved - fill(condition, reserved, (q for q in questions if q.id in known))
     open_shares = dict(shares)
     while open_shares and len(mix.slots) < total:
-        wanted = quotas(open_shares, total - len(mix.slots))
         for condition in (condition for condition in _ORDER if wanted.get(condition)):
-            queue = [q for q in questions if uses[q.id] < per_question and q.id not in tried[condition]]
-            rng.shuffle(queue)
-            queue.sort(key=lambda q: uses[q.id])
-            for question in _known_first(queue, known, wanted[condition], condition):
-                if not wanted[condition]:
-                    break
-                tried[condition].add(question.id)
-                slot = open_slot(question, condition)
-                if isinstance(slot, str):
-                    mix.refusals[condition][question.id] = slot
-                else:
-                    mix.slots.append(slot)
-                    uses[question.id] += 1
-                    wanted[condition] -= 1
-            if wanted[condition]:
+            if fill(condition, wanted[condition], (q for q in questions if uses[q.id] < per_question)):
                 del open_shares[condition]
+        wanted = quotas(open_shares, total - len(mix.slots)) if open_shares else {}
     rng.shuffle(mix.slots)
     return mix
-
-
-def _known_first(queue: list[Question], known: set[str], wanted: int, condition: Condition) -> list[Question]:
-    if condition != "counterfactual":
-        return queue
-    # No more than half of them, since `noise` needs known questions as much.
-    first = [question for question in queue if question.id in known]
-    first = first[: min(wanted, len(first) // 2)]
-    chosen = {question.id for question in first}
-    return first + [question for question in queue if question.id not in chosen]

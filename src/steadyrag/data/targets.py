@@ -24,9 +24,10 @@ _LEADS_TO_AN_ANSWER = re.compile(r"\b(?:is|was|are|were|in|on|at|by|to|of|for|fr
 
 
 def needs_memory(recipe: Recipe) -> bool:
-    """Whether the targets rest on the base model's closed-book answers."""
-    own_target = recipe.resolved_method.noise_target != "gold"
-    return own_target or recipe.uses_own_wording or recipe.conflict_target == "memory"
+    """Whether the examples rest on the base model's closed-book answers."""
+    method = recipe.resolved_method
+    by_method = method.noise_target != "gold" or method.known_share > 0
+    return by_method or recipe.uses_own_wording or recipe.conflict_target == "memory"
 
 
 class Memory:

@@ -1,7 +1,6 @@
 """The eval stage: every model under every condition, the measures, and the report."""
 
 import logging
-from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,6 @@ from steadyrag.marginal.reading import Reader
 from steadyrag.models import hub, processes
 from steadyrag.models.answering import LocalModel, base_generator, tuned_generator
 from steadyrag.models.chat import Chat
-from steadyrag.prompts import IGNORE_NOISE
 from steadyrag.recipe import Recipe
 from steadyrag.records import Passage
 from steadyrag.report.page import write_report
@@ -75,10 +73,8 @@ def evaluate_models(recipe: Recipe, run: Run, target: Target, chat: Chat, split:
     rows = {"base": examiner.predict("base", base, chat, known)}
     controls = {"commonest_answer": examiner.commonest_answer(known)}
     if recipe.prompt_control:
-        told = replace(chat.prompt, system_prompt=" ".join(filter(None, (chat.prompt.system_prompt, IGNORE_NOISE))))
-        controls["prompted"] = examiner.predict(
-            "prompted", base, chat.with_prompt(told), known, measures.needed_for(measures.FOUR)
-        )
+        told = chat.with_prompt(chat.prompt.told_to_ignore_noise())
+        controls["prompted"] = examiner.predict("prompted", base, told, known, measures.needed_for(measures.FOUR))
     moved = None
     if tuned:
         before = drift.sample(base)
@@ -148,7 +144,7 @@ def _test_hash(cases: held_out.Cases) -> str:
 
 
 def _description(recipe: Recipe) -> dict[str, Any]:
-    shown = ("method", "mix", "distractors", "noise_target", "conflict_target", "seed", "eval_split")
+    shown = ("method", "mix", "distractors", "noise_target", "known_share", "conflict_target", "seed", "eval_split")
     tested = ("passages_per_example", "test_distractors", "max_new_tokens", "decoding", "null_passage")
     values = recipe.to_dict()
     return {

@@ -27,17 +27,19 @@ class Target:
     @classmethod
     def of(cls, recipe: Recipe, run: Run) -> "Target":
         saved, asked = run.saved_recipe(), anchored(recipe)
+        # The results of an adapter from `tune-retriever` must never pass for those of the run's own.
+        root = run.eval if run.adapter_for(recipe) == run.adapter else run.retriever / "eval"
         if saved and asked.test_dataset_name and any(getattr(saved, k) != getattr(asked, k) for k in TEST_SET_KEYS):
             other = ":".join(filter(None, (asked.test_dataset_name, asked.dataset_test_split)))
             stem = re.sub(r"(\.(jsonl?|[ct]sv|xlsx|parquet|gz|zip))+$", "", Path(asked.test_dataset_name).name)
             name = re.sub(r"[^\w.-]+", "-", "-".join(filter(None, (stem, asked.dataset_test_split)))).strip(".-")
-            taken = run.eval / name / "metrics.json"
+            taken = root / name / "metrics.json"
             if name in ("", "dev") or (taken.is_file() and read_json(taken)["test_set"] != digest(other)):
                 name = f"{name}-{digest(other)[:6]}"  # Two sets with one file name.
-            return cls(run.eval / name, run.eval / name / "report.html", other)
+            return cls(root / name, root / name / "report.html", other)
         if recipe.eval_split == "dev":
-            return cls(run.eval / "dev", run.eval / "dev" / "report.html")
-        return cls(run.eval, run.report)
+            return cls(root / "dev", root / "dev" / "report.html")
+        return cls(root, run.report if root == run.eval else root / "report.html")
 
     @property
     def metrics(self) -> Path:

@@ -74,6 +74,11 @@ def _results(run: Run, allowed: float | None) -> dict[str, Any] | None:
             raise InputError(f"`fail_on_regression` is set, but the adapter has not been evaluated. {mend}")
         log.warning("The adapter has not been evaluated, so the card has no results. %s", mend)
         return None
+    if (decoding := metrics["run"].get("decoding", "concat")) != "concat":
+        raise InputError(
+            f"The last evaluation used `decoding: {decoding}`, but the card's code reads passages in one prompt. "
+            f"Run `steadyrag eval --output_dir {run.root} --decoding concat` first."
+        )
     if allowed is not None and (fallen := regressions(metrics, allowed)):
         raise RegressionError(f"Nothing was published, since measures fell: {'; '.join(fallen)}.", metrics)
     return privacy.public_results(metrics)

@@ -34,15 +34,16 @@ class Method:
     mix: Mapping[Condition, float]
     distractors: Distractors
     noise_target: NoiseTarget
+    known_share: float = 0.0
 
 
 METHODS = {
     "plain": Method({"relevant": 1.0}, "bm25", "gold"),
     "raft": Method({"relevant": 0.8, "noise": 0.2}, "random", "gold"),
     "zero_rag": Method({"relevant": 1 / 3, "noise": 1 / 3, "none": 1 / 3}, "random", "gold"),
-    "steady": Method({"relevant": 0.25, "noise": 0.375, "none": 0.125, "counterfactual": 0.25}, "bm25", "own"),
+    "steady": Method({"relevant": 0.25, "noise": 0.3, "none": 0.2, "counterfactual": 0.25}, "bm25", "own", 0.8),
 }
-METHOD_KEYS = ("mix", "distractors", "noise_target")
+METHOD_KEYS = ("mix", "distractors", "noise_target", "known_share")
 SECRET_KEYS = ("hub_token",)
 
 
@@ -95,13 +96,14 @@ class Recipe(BaseModel):
     max_length: Annotated[int, Field(ge=16)] = key(1024, "build", "The most tokens in one example, answer included.")
     passages_per_example: Count = key(4, "build", "The number of passages in every context that steadyrag constructs.")
 
-    method: Literal["plain", "raft", "zero_rag", "steady"] = key("steady", "build", "A preset of `mix`, `distractors` and `noise_target`.")
+    method: Literal["plain", "raft", "zero_rag", "steady"] = key("steady", "build", "A preset of `mix`, `distractors`, `noise_target` and `known_share`.")
     mix: dict[Condition, NonNegative] | None = key(None, "build", "Shares of the conditions, as `{relevant: 2, noise: 1}`. Default: the method's.")
     distractors: Distractors | None = key(None, "build", "The kind of distractor in training. Default: the method's.")
     noise_target: NoiseTarget | None = key(None, "build", "What to say with no useful passage. Default: the method's.")
+    known_share: Annotated[float, Field(ge=0, le=1)] | None = key(None, "build", "The share of `noise`, `none` and `counterfactual` examples reserved for known questions. Default: the method's.")
     conflict_target: Literal["passage", "memory"] = key("passage", "build", "Which to side with when a passage contradicts memory.")
     answer_style: Literal["auto", "short", "own"] = key("auto", "build", "Train on the bare answer, or on the base model's own wording. `auto` is `short` with `noise_target: gold`, else `own`.")
-    examples_per_question: Count = key(1, "build", "How many conditions a training question may appear in.")
+    examples_per_question: Count = key(1, "build", "How many conditions a training question may appear in, apart from those reserved by `known_share`.")
     share_contexts: bool = key(True, "build", "Let several training questions use one context, which is computed once.")
     questions_per_context: Count = key(16, "build", "The most questions that share one training context.")
     seed: Seed = key(42, "build", "Seeds the training mix and the training.")
@@ -246,12 +248,15 @@ class Recipe(BaseModel):
 
     @property
     def resolved_method(self) -> Method:
-        """The preset that `method` names, under the recipe's own `mix`, `distractors` and `noise_target`."""
+        """The preset that `method` names, under the recipe's own values of its keys."""
         preset = METHODS[self.method]
         shares = self.mix or preset.mix
         total = math.fsum(shares.values())
         mix = {condition: shares[condition] / total for condition in CONDITIONS if shares.get(condition)}
-        return Method(mix, self.distractors or preset.distractors, self.noise_target or preset.noise_target)
+        known_share = preset.known_share if self.known_share is None else self.known_share
+        return Method(
+            mix, self.distractors or preset.distractors, self.noise_target or preset.noise_target, known_share
+        )
 
     @property
     def prompt(self) -> Prompt:
@@ -273,7 +278,7 @@ class Recipe(BaseModel):
         return self.question_writer or (self.endpoint and self.endpoint_model) or self.model_name_or_path
 
     def replace(self, **changes: Any) -> "Recipe":
-        """A copy with some keys changed. Another `method` brings its own mix, distractors and noise target."""
+        """A copy with some keys changed. Another `method` brings its own values of the keys that it presets."""
         return Recipe(**overridden(self.model_dump(), changes))
 
     def to_dict(self) -> dict[str, Any]:
@@ -281,7 +286,7 @@ class Recipe(BaseModel):
         method = self.resolved_method
         values = self.model_dump(exclude={*SECRET_KEYS, "overwrite_output_dir"})
         mix = dict(self.mix or METHODS[self.method].mix)
-        values |= {"mix": mix, "distractors": method.distractors, "noise_target": method.noise_target}
+        values |= {key: getattr(method, key) for key in METHOD_KEYS} | {"mix": mix}
         return values | asdict(self.prompt)
 
     def settings(self, stage: Stage) -> dict[str, Any]:

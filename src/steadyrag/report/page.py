@@ -9,6 +9,7 @@ import jinja2
 
 from steadyrag.answers import agree
 from steadyrag.files import write_text
+from steadyrag.lines import listed
 from steadyrag.report import heat_maps, plots, table
 from steadyrag.report.sheet import Row, paired
 
@@ -30,7 +31,7 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"points": table.points, "nats": table.nats, "listed": table.listed, "image": plots.data_uri}
+    environment.filters |= {"points": table.points, "nats": table.nats, "listed": listed, "image": plots.data_uri}
     return environment.get_template(template).render(meanings=table.MEANINGS, note=table.BY_CONSTRUCTION, **values)
 
 

@@ -68,7 +68,7 @@ def bars(series: Mapping[str, Mapping[str, Any]], names: Sequence[str]) -> Figur
     axes.set_ylim(0, 109)
     axes.set_xticks(range(len(names)), names)
     labels = [label.replace("$", r"\$") for label in series]  # A run's name is not a formula.
-    figure.legend(drawn, labels, loc="outside upper center", ncols=min(len(series), 4), frameon=False)
+    figure.legend(drawn, labels, loc="outside upper center", ncols=min(len(series), 5), frameon=False)
     return figure
 
 

@@ -21,25 +21,17 @@ MEANINGS = {
 BY_CONSTRUCTION = "The base model's retention is 100 by construction: it defines which questions are known."
 
 
-def points(estimate: Mapping[str, Any] | None, signed: bool = False) -> str:
+def points(estimate: Mapping[str, Any] | None, signed: bool = False, decimals: int = 0) -> str:
     """`85 [78, 90]`: a share and its interval in percentage points."""
     if not estimate or estimate["value"] is None:
         return "–"
-    value, low, high = (f"{round(100 * estimate[part]):{'+' if signed else ''}d}" for part in ("value", "low", "high"))
+    style = f"{'+' if signed else ''}z.{decimals}f"
+    value, low, high = (format(100 * estimate[part], style) for part in ("value", "low", "high"))
     return f"{value} [{low}, {high}]"
 
 
 def nats(estimate: Mapping[str, Any]) -> str:
     return "{value:.1f} [{low:.1f}, {high:.1f}]".format(**estimate)
-
-
-def listed(counts: Mapping[str, int]) -> str:
-    """`too short 3, duplicate 1`."""
-    return ", ".join(f"{reason.replace('_', ' ')} {count}" for reason, count in counts.items()) or "none"
-
-
-def labelled(lines: Mapping[str, str]) -> str:
-    return "\n".join(f"{name:<{max(map(len, lines))}}  {text}" for name, text in lines.items())
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

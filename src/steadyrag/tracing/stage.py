@@ -14,6 +14,7 @@ from steadyrag.errors import InputError
 from steadyrag.evaluation.intervals import mean
 from steadyrag.evaluation.target import Target
 from steadyrag.files import FORMAT, atomic, digest, read_json, read_jsonl, write_json
+from steadyrag.lines import listed
 from steadyrag.models import attention, hub, processes
 from steadyrag.models.answering import LocalModel
 from steadyrag.models.cache import Cache
@@ -81,10 +82,9 @@ def _examples(recipe: Recipe, run: Run, base: LocalModel) -> tuple[list[Pair], d
         known += question.id in memory.known
         if len(pairs) == recipe.trace_examples:
             break
-    reasons = ", ".join(f"{reason} {count}" for reason, count in unaligned.most_common())
     if not pairs:
         raise InputError(
-            f"No question can be traced ({reasons}). A passage must name its question's subject and answer."
+            f"No question can be traced ({listed(unaligned)}). A passage must name its question's subject and answer."
         )
     if len(pairs) < recipe.trace_examples:
         log.warning("Only %d held-out questions can be traced.", len(pairs))

@@ -7,11 +7,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from steadyrag.data import sources
+from steadyrag.errors import InputError
 from steadyrag.evaluation.intervals import mean, share
 from steadyrag.evaluation.measures import popularity_bins
-from steadyrag.files import FORMAT, write_json, write_jsonl
+from steadyrag.files import FORMAT, read_jsonl, write_json, write_jsonl
+from steadyrag.models.chat import Chat
+from steadyrag.recipe import Recipe
 from steadyrag.records import Question
 from steadyrag.report import plots
+from steadyrag.runs import Run
 from steadyrag.zero_rag.pipeline import Pipeline
 from steadyrag.zero_rag.predictor import Predictor
 from steadyrag.zero_rag.routers import LearnedRouter, PopularityRouter, choose_threshold, curve
@@ -24,6 +29,20 @@ TIMED = 32
 
 def _texts(questions: Sequence[Question]) -> list[str]:
     return [question.question for question in questions]
+
+
+def questions_of(recipe: Recipe, run: Run, chat: Chat) -> tuple[list[Question], ...]:
+    """Those to fit on, those to choose the threshold on, and those to test on."""
+    sides = sources.split_questions(recipe, chat, sources.read_sets(recipe))
+    train, dev, test = ([question for question in side if question.answers] for side in sides)
+    if len(train) < 2 or not dev or not test:
+        raise InputError(
+            f"Routing needs training, development and test questions with `answers`, and there are {len(train)}, "
+            f"{len(dev)} and {len(test)}. Check the data, and `dev_fraction`."
+        )
+    # An answer that the adapter was trained on says little of what the model knows, so those questions come last.
+    trained = {row["question_id"] for row in read_jsonl(run.train_file)} if run.adapter.is_dir() else set()
+    return sorted(train, key=lambda question: question.id in trained)[: recipe.max_router_questions], dev, test
 
 
 def fit_learned(pipeline: Pipeline, train: Sequence[Question], dev: Sequence[Question]) -> LearnedRouter:

@@ -17,6 +17,23 @@ from steadyrag.runs import Run, anchored, is_stage
 log = logging.getLogger(__name__)
 
 
+def is_about(folder: Path, recipe: Recipe, run: Run) -> bool:
+    """Whether the scores, or the pruned corpus, in the folder are those that the recipe means. Stale ones are refused.
+
+    The run's saved recipe means them even where it names no corpus, since `mastery` may be given one by a flag.
+    """
+    made, saved = run.own(folder), run.saved_recipe()
+    if anchored(recipe).corpus not in (made["corpus"], saved and saved.corpus):
+        return False
+    now = sources.corpus_hash((saved or recipe).replace(corpus=made["corpus"]))
+    if now and now != made["corpus_hash"]:
+        raise InputError(
+            f"The corpus has changed since {folder} was made from it. Run `steadyrag mastery --overwrite_output_dir` "
+            f"and `steadyrag prune` again, or delete {run.pruned} to search the corpus whole."
+        )
+    return True
+
+
 class Index:
     def __init__(self, passages: Iterable[Passage], recipe: Recipe) -> None:
         self.passages = list(progress(passages, "Reading the corpus", unit="passage"))
@@ -29,17 +46,11 @@ class Index:
     @classmethod
     def of(cls, recipe: Recipe, run: Run) -> "Index":
         """A recipe that names another corpus than the one that was pruned gets that other corpus, whole."""
-        if is_stage(run.pruned):
-            made, saved, named = run.own(run.pruned), run.saved_recipe(), anchored(recipe).corpus
-            if named in (made["corpus"], saved and saved.corpus):
-                now = sources.corpus_hash(recipe.replace(corpus=made["corpus"]))
-                if now and now != made["corpus_hash"]:
-                    raise InputError(
-                        f"The corpus has changed since {run.pruned} was cut from it. Run `steadyrag mastery "
-                        "--overwrite_output_dir` and `steadyrag prune` again, or delete that folder to search it whole."
-                    )
-                log.info("Searching the pruned corpus, %s", run.pruned)
-                return cls.pruned(run.pruned, recipe)
+        if is_stage(run.pruned) and is_about(run.pruned, recipe, run):
+            log.info("Searching the pruned corpus, %s", run.pruned)
+            if (model := run.own(run.pruned)["model"]) != anchored(recipe).model_name_or_path:
+                log.warning("It was pruned of what another model, %s, has mastered.", model)
+            return cls.pruned(run.pruned, recipe)
         log.info("Searching the whole of %s", recipe.corpus or f"the passages of {recipe.dataset_name}")
         return cls(sources.corpus_of(recipe), recipe)
 

@@ -1,0 +1,75 @@
+"""The peak memory of mastery prediction and of pruning, as the corpus grows tenfold.
+
+    python eval/streaming.py
+
+The corpus is that of scale.py, cut into sentences of 20 words. The predictor is fitted on made-up scores, which
+changes no cost. Each step runs in a fresh process. The index that `prune` builds afterwards is not included.
+"""
+
+import multiprocessing
+import random
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import scale
+import studies
+
+from steadyrag import Recipe
+from steadyrag.files import read_json, write_json, write_jsonl
+from steadyrag.report.table import aligned
+from steadyrag.zero_rag import mastery, pruning
+from steadyrag.zero_rag.predictor import Predictor
+
+WORDS = 20
+
+
+def sentences(words: list[str]) -> list[str]:
+    return [f"{' '.join(words[start : start + WORDS]).capitalize()}." for start in range(0, len(words), WORDS)]
+
+
+def cost(step: Callable[..., Any], *arguments: Any) -> dict[str, float]:
+    before, start = studies.peak_memory_gib(), time.process_time()
+    step(*arguments)
+    peak = studies.peak_memory_gib()
+    return {
+        "cpu_seconds": time.process_time() - start,
+        "peak_mib": 1024 * peak,
+        "over_imports_mib": 1024 * (peak - before),
+    }
+
+
+def prepare(words: Any, count: int, folder: Path) -> Recipe:
+    passages = scale.passages(words, count * WORDS // scale.WORDS)
+    write_jsonl(folder / "corpus.jsonl", ({"text": " ".join(sentences(row))} for row, _ in passages))
+    sample, rng = [text for row, _ in scale.passages(words, 40) for text in sentences(row)], random.Random(0)
+    Predictor().fit(sample, [rng.random() for _ in sample]).save(folder)
+    write_jsonl(folder / "measured.jsonl", [])
+    write_json(folder / "fit.json", {})
+    return Recipe(corpus=str(folder / "corpus.jsonl"))
+
+
+def main() -> None:
+    parser = studies.parser(__doc__, "streaming", dataset=False)
+    parser.add_argument("--sentences", type=int, nargs="+", default=[100_000, 1_000_000])
+    options = parser.parse_args()
+    words, results = scale.vocabulary(options.model), []
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
+        for count in options.sentences:
+            folder = options.work_dir / str(count)
+            predicted = fresh.submit(cost, mastery.predict, prepare(words, count, folder), folder).result()
+            cut = fresh.submit(cost, pruning.split, folder / "scores.jsonl", 0.3, folder / "pruned").result()
+            size = read_json(folder / "metrics.json")["sentences"]
+            results += [
+                {"step": name, "sentences": size} | each for name, each in (("predict", predicted), ("prune", cut))
+            ]
+    studies.save(options.output, {"steps": results})
+    print(
+        aligned([list(results[0]), *([step, *(f"{v:.0f}" for v in rest)] for step, *rest in map(dict.values, results))])
+    )
+
+
+if __name__ == "__main__":
+    main()
