@@ -11,7 +11,6 @@ from typing import Any
 
 import studies
 
-from steadyrag.answers import Scorer
 from steadyrag.data import held_out, sources
 from steadyrag.data.counterfactuals import Updater
 from steadyrag.evaluation.intervals import share
@@ -28,7 +27,8 @@ def main() -> None:
     run, chat, rng = Run.of(recipe), Chat.load(recipe), random.Random(0)
     everything = held_out.load(run.data, recipe.eval_split, recipe).questions
     updater = Updater(everything)
-    updates = [(q, update) for q in everything if (update := updater.update(q, q.evidence, rng))]
+    alone = {q.evidence[0].text: q for q in everything if len(q.evidence) == 1}  # A passage can take only one update.
+    updates = [(q, update) for q in alone.values() if (update := updater.update(q, q.evidence, rng))]
     edits = {old.text: new for q, update in updates for old, new in zip(q.evidence, update.passages, strict=True)}
     corpus = list(sources.corpus_of(recipe))
     indexes = {"old": Index(corpus, recipe), "updated": Index((edits.get(p.text, p) for p in corpus), recipe)}
@@ -42,10 +42,7 @@ def main() -> None:
             pipeline = Pipeline(recipe, chat, generator, index)
             answers = pipeline.read(texts, pipeline.retrieve(texts))
             results[f"{model}, {name} index"] = {
-                truth: share(
-                    [Scorer().outcome(a.text, *each) == "right" for a, *each in zip(answers, gold, texts, strict=True)]
-                )
-                for truth, gold in truths.items()
+                truth: share(list(map(pipeline.is_right, answers, gold, texts))) for truth, gold in truths.items()
             }
         generator.unload()
     studies.save(options.output, {"gives": results})

@@ -31,7 +31,16 @@ from steadyrag.report.table import points
 from steadyrag.runs import Run, public_name
 
 METHODS = ("plain", "raft", "zero_rag", "steady")
+_ON_DEV = 150  # known development questions at most, and as many others
 CARRIED = ("zero_rag", "steady")
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "no_known_share": {"known_share": 0.0},
+    "no_counterfactual": {"mix": {"relevant": 0.5, "noise": 0.3, "none": 0.2}},
+    "random_distractors": {"distractors": "random"},
+    "short_answers": {"answer_style": "short"},
+    "all_linear": {"lora_target_modules": "all-linear", "lora_r": 16, "lora_alpha": 32, "learning_rate": 5e-4},
+}
+"""Changes to `steady`, each measured on the development questions with the first seed."""
 PLOT = Path(__file__).parents[1] / "docs" / "methods.png"
 
 Shares = dict[str, dict[str, float]]
@@ -48,7 +57,7 @@ def recipe_of(options: argparse.Namespace, method: str, rate: float, seed: int, 
         test_fraction=0.42,
         dev_fraction=0.2,
         max_new_tokens=24,
-        max_train_examples=options.examples,
+        max_train_examples=options.examples if model == options.model else options.larger_examples,
         method=method,
         answer_style="own",
         lora_target_modules=options.modules,
@@ -91,9 +100,11 @@ def collateral(recipe: Recipe) -> dict[str, Any]:
 def carried(recipes: dict[str, Recipe], count: int, test_set: str | None) -> dict[str, Any]:
     """The base model and each adapter on the first `count` questions of a set."""
     for recipe in recipes.values():
-        steadyrag.train(recipe)
+        if not Run.of(recipe).adapter.is_dir():  # Other jobs may be reading a finished one.
+            steadyrag.train(recipe)
     recipes = {
-        name: recipe.replace(test_dataset_name=test_set, max_test_questions=count) for name, recipe in recipes.items()
+        name: recipe.replace(test_dataset_name=test_set, max_test_questions=count, max_length=512)
+        for name, recipe in recipes.items()
     }
     exam = studies.Exam.of(recipes["steady"], count)
     # With a retriever's own lists, those are the test of reading.
@@ -130,7 +141,7 @@ def study(options: argparse.Namespace, pool: ProcessPoolExecutor) -> dict[str, A
     asking = [pool.submit(ask_base, side) for side in sides]
     asking[1].result()
     tried = {
-        (method, rate): pool.submit(trained, recipe_of(options, method, rate, first).replace(eval_split="dev"), 150)
+        (method, rate): pool.submit(trained, recipe_of(options, method, rate, first).replace(eval_split="dev"), _ON_DEV)
         for method in METHODS
         for rate in options.rates
     }
@@ -146,6 +157,11 @@ def study(options: argparse.Namespace, pool: ProcessPoolExecutor) -> dict[str, A
     if larger := options.larger_model:
         sets = {larger: ({m: recipe_of(options, m, rates[m], first, larger) for m in CARRIED}, None), **sets}
     carrying = {name: pool.submit(carried, own, options.carried, test) for name, (own, test) in sets.items()}
+    steady = recipes["steady"][0].replace(eval_split="dev")
+    changed = {
+        name: steady.replace(output_dir=f"{steady.output_dir}-{name}", **ABLATIONS[name]) for name in options.ablations
+    }
+    ablated = {name: pool.submit(trained, recipe, _ON_DEV) for name, recipe in changed.items()}
 
     shares = {method: pooled(own) for method, own in scores.items()}
     for method, own in shares.items():
@@ -161,6 +177,10 @@ def study(options: argparse.Namespace, pool: ProcessPoolExecutor) -> dict[str, A
     return {
         "methods": results,
         "controls": {name: measures.estimates(found) for name, found in untuned.result().items()},
+        "ablations": {
+            name: measures.differences(tried["steady", rates["steady"]].result(), job.result())
+            for name, job in ablated.items()
+        },
         "carry_over": {public_name(name): job.result() for name, job in carrying.items()},
     }
 
@@ -176,6 +196,8 @@ def show(results: dict[str, Any]) -> None:
     methods = results["methods"]
     markdown("", results["controls"] | {f"`{name}`": own["measures"] for name, own in methods.items()})
     markdown("paired", {f"`steady` − `{name}`": methods[name]["steady_minus_this"] for name in METHODS[:-1]})
+    if results["ablations"]:
+        markdown("paired", {f"{name} − `steady`": own for name, own in results["ablations"].items()})
     for name, rows in results["carry_over"].items():
         markdown(name, rows)
     series = {"base": results["controls"]["base"]} | {name: own["measures"] for name, own in methods.items()}
@@ -190,6 +212,8 @@ def main() -> None:
     parser.add_argument("--modules", nargs="+", default=["q_proj", "k_proj"])
     parser.add_argument("--questions", type=int, default=250, help="known test questions, and as many others")
     parser.add_argument("--larger_model")
+    parser.add_argument("--larger_examples", type=int, default=360)
+    parser.add_argument("--ablations", nargs="+", default=[], choices=ABLATIONS)
     parser.add_argument("--other_sets", nargs="+", default=[])
     parser.add_argument("--carried", type=int, default=200, help="questions for each test of carry-over")
     parser.add_argument("--dtype", default="auto")

@@ -55,7 +55,8 @@ def main() -> None:
     parser = studies.parser(__doc__, "streaming", dataset=False)
     parser.add_argument("--sentences", type=int, nargs="+", default=[100_000, 1_000_000])
     options = parser.parse_args()
-    words, results = scale.vocabulary(options.model), []
+    words = scale.vocabulary(options.model)
+    results: list[dict[str, Any]] = []
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
         for count in options.sentences:
             folder = options.work_dir / str(count)
@@ -66,9 +67,8 @@ def main() -> None:
                 {"step": name, "sentences": size} | each for name, each in (("predict", predicted), ("prune", cut))
             ]
     studies.save(options.output, {"steps": results})
-    print(
-        aligned([list(results[0]), *([step, *(f"{v:.0f}" for v in rest)] for step, *rest in map(dict.values, results))])
-    )
+    rows = [[step, *(f"{value:.0f}" for value in rest)] for step, *rest in (each.values() for each in results)]
+    print(aligned([list(results[0]), *rows]))
 
 
 if __name__ == "__main__":

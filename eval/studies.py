@@ -23,6 +23,7 @@ from steadyrag.files import read_json, write_json
 from steadyrag.marginal.reading import Reader
 from steadyrag.models.answering import LocalModel
 from steadyrag.models.chat import Chat
+from steadyrag.recipe.schema import SECRET_KEYS
 from steadyrag.runs import Run
 
 RESULTS = Path(__file__).parent / "results"
@@ -69,11 +70,14 @@ def hardware() -> str:
 
 
 def save(path: Path, results: dict[str, Any], part: str | None = None) -> None:
-    """Write results with the command and the machine that gave them. Of a path, only its last part is kept.
+    """Write results with the command and the machine that gave them. Of an absolute path, only its last part is kept.
 
     With `part`, they go under that key, beside what the file already holds.
     """
-    words = [Path(word).name if Path(word).exists() or word.startswith("/") else word for word in sys.argv[1:]]
+    typed = [part for word in sys.argv[1:] for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    is_secret = [word[2:].replace("-", "_") in SECRET_KEYS for word in typed]
+    shown = (word for place, word in enumerate(typed) if not any(is_secret[max(0, place - 1) : place + 1]))
+    words = [Path(word).name if Path(word).is_absolute() else word for word in shown]
     origin = {
         "command": " ".join(["python", f"eval/{Path(sys.argv[0]).name}", *words]),
         "hardware": hardware(),

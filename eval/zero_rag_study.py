@@ -1,9 +1,9 @@
 """The whole of Zero-RAG for one recipe: pruning against random pruning, the routers, and an ablation.
 
-    python eval/zero_rag_study.py --config demo --mastery_sample 1400 --passages_per_example 2 --name demo
+    python eval/zero_rag_study.py --output_dir runs/demo --name demo
 
-Any further flag is a recipe key. With --test_sets, the tables are made for each of those sets in place of the recipe's
-own test questions. The same command resumes.
+It takes a trained run that has not been pruned. Any further flag is a recipe key. With --test_sets, the tables are
+made for each of those sets in place of the run's own test questions. The same command resumes.
 
 Only sentences whose mastery was predicted are searched. Measured ones belong to training questions and have the
 extreme scores, so in a small corpus pruning would take those first, and the test questions would never feel it.
@@ -12,6 +12,7 @@ extreme scores, so in a small corpus pruning would take those first, and the tes
 import random
 import time
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +20,12 @@ import studies
 
 import steadyrag
 from steadyrag import Recipe
-from steadyrag.answers import Scorer, exact_match
-from steadyrag.data import sources
+from steadyrag.answers import exact_match
+from steadyrag.data.split import untied
 from steadyrag.evaluation.intervals import Scores, difference, share
-from steadyrag.evaluation.target import Target
+from steadyrag.evaluation.target import Target, sides
 from steadyrag.files import read_json, read_jsonl, write_jsonl
+from steadyrag.models import processes
 from steadyrag.models.answering import LocalModel, base_generator, best_generator
 from steadyrag.models.chat import Chat
 from steadyrag.records import Question
@@ -43,7 +45,7 @@ def pruned(recipe: Recipe, folder: Path, order: str, ratio: float) -> Index:
         rows = (row for row in read_jsonl(Run.of(recipe).mastery / "scores.jsonl") if not row["measured"])
         if order == "random":
             rng = random.Random(0)
-            rows = (row | {"mastery": round(rng.random(), 4)} for row in rows)
+            rows = (row if row["mastery"] is None else row | {"mastery": round(rng.random(), 4)} for row in rows)
         write_jsonl(folder / "scores.jsonl", rows)
         pruning.split(folder / "scores.jsonl", ratio, folder)
     return Index.pruned(folder, recipe)
@@ -61,7 +63,7 @@ def measure(pipeline: Pipeline, router: LearnedRouter | None, questions: Sequenc
     found = dict(zip(routed, pipeline.retrieve(routed), strict=True))
     pairs = list(zip(questions, pipeline.read(texts, [found.get(text, []) for text in texts]), strict=True))
     return {
-        "scores": {q.id: Scorer().outcome(given.text, q.answers, q.question) == "right" for q, given in pairs},
+        "scores": {q.id: pipeline.is_right(given, q.answers, q.question) for q, given in pairs},
         "exact_match": share([exact_match(given.text, q.answers) for q, given in pairs]),
         "retrieval_rate": len(routed) / len(texts),
         "index_bytes": pipeline.index.size,
@@ -100,7 +102,9 @@ def study(recipe: Recipe, folder: Path, half: float, questions: Sequence[Questio
         tuned.unload()
     parts["no tuning"] = routed(base_generator(recipe, chat), half)
     ablation = {name: summarised(each, against_whole=parts["whole pipeline"]["scores"]) for name, each in parts.items()}
-    return {"pruning": curve, "ablation": ablation}
+    losses = {float(ratio): own["mastery"].get("against_unpruned", {"value": 0}) for ratio, own in curve.items()}
+    safe = list(takewhile(lambda ratio: losses[ratio]["value"] > -0.02, sorted(losses)))
+    return {"pruning": curve, "largest_ratio_within_2_points": safe[-1], "ablation": ablation}
 
 
 def table(found: dict[str, Any]) -> str:
@@ -121,19 +125,23 @@ def main() -> None:
     options, recipe = studies.with_recipe(parser)
     run, folder = Run.of(recipe), options.work_dir / options.name
 
-    if not run.adapter.is_dir():
-        steadyrag.train(recipe)
+    if not run.adapter.is_dir() or run.pruned.exists():
+        parser.error(f"{run.root} must hold an adapter, and no pruned corpus")
+    if options.test_sets and not recipe.corpus:
+        parser.error("--test_sets needs the --corpus that answers them")
+    if processes.count() > 1:
+        parser.error("launch `train`, `mastery` and `route` on many processes, and then this on one")
     mastery = steadyrag.mastery(recipe)
     routers = steadyrag.route(recipe)
     results = {"mastery": mastery, "routers": routers["policies"], "sets": {}}
     folder /= read_json(run.mastery / "stage.json")["fingerprint"]
     chat = Chat.load(recipe)
+    train, dev, test = sides(recipe, run, chat)
     for name in options.test_sets or [None]:
         if name:
             other = recipe.replace(test_dataset_name=name, dataset_config=None, dataset_test_split=None)
-            questions = Target.of(other, run).questions(other, run, chat)[0].questions
+            questions = untied(Target.of(other, run).questions(other, run, chat)[0].questions, train + dev)
         else:
-            _, dev, test = sources.split_questions(recipe, chat, sources.read_sets(recipe))
             questions = dev if recipe.eval_split == "dev" else test
         found = study(recipe, folder, round(mastery["mastered"]["value"] / 2, 3), questions)
         results["sets"][public_name(name or recipe.dataset_name)] = found

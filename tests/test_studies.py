@@ -50,7 +50,10 @@ def test_the_lead_is_between_each_sides_own_lowest_measure(study):
 
 def test_the_zero_rag_study_makes_its_tables_for_other_test_sets(results, tmp_path):
     other = tiny.write_rows(tmp_path / "other.jsonl", tiny.records(6, seed=1))
-    found = results("zero_rag_study", "--name", "tiny", "--mastery_sample", 20, "--test_sets", other)["tiny"]
+    corpus = tiny.write_rows(tmp_path / "corpus.jsonl", [row["passages"][0] for row in tiny.records()])
+    flags = "--mastery_sample", 20, "--corpus", corpus, "--hub_token", "hf_secret"
+    found = results("zero_rag_study", "--name", "tiny", *flags, "--test_sets", other)["tiny"]
+    assert "hf_secret" not in found["command"]
     (tables,) = found["sets"].values()
     sizes = [tables["pruning"][ratio]["mastery"]["index_bytes"] for ratio in ("0.0", "0.3", "0.7")]
     assert sizes[0] > sizes[1] > sizes[2]

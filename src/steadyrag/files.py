@@ -103,6 +103,12 @@ def digest_path(path: Path) -> str:
     return total.hexdigest()
 
 
+def digest_model(name: str) -> str:
+    """The hash of a model's folder, or else its name."""
+    folder = Path(name).expanduser()
+    return digest_path(folder) if folder.is_dir() else name
+
+
 def cache_dir() -> Path:
     """Where answers and indexes are kept between runs."""
     if chosen := os.environ.get("STEADYRAG_CACHE"):

@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from steadyrag.errors import InputError
-from steadyrag.files import FORMAT, read_json, remove, write_json, write_text
+from steadyrag.files import FORMAT, digest_path, read_json, remove, write_json, write_text
 from steadyrag.recipe import Recipe, Stage, dump_recipe
 
 PATH_KEYS = (
@@ -129,6 +129,12 @@ class Run:
         joint = self.retriever / "adapter"
         is_paired = Path(recipe.dense_model).expanduser().resolve() == (self.retriever / "encoder").resolve()
         return joint if is_paired and joint.is_dir() else self.adapter
+
+    def weights_for(self, recipe: Recipe) -> list[str | None]:
+        """Which weights answer under the recipe: the base model's name, and the adapter's hash if it takes part."""
+        adapter = self.adapter_for(recipe)
+        is_tuned = adapter.is_dir() and (recipe.endpoint is None or recipe.endpoint_adapter is not None)
+        return [public_name(recipe.model_name_or_path), digest_path(adapter) if is_tuned else None]
 
     def own(self, folder: Path) -> dict[str, Any]:
         """The manifest of a stage's folder, empty if there is no folder. A folder of the user's is refused."""

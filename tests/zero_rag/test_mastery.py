@@ -46,7 +46,7 @@ def test_a_sample_is_measured_by_training_questions_and_the_rest_predicted(scori
 
 
 def test_a_sentence_without_a_usable_question_is_unscored_and_never_pruned(scoring):
-    recipe = scoring.replace(mastery_sample=80, prune_ratio=0.99)
+    recipe = scoring.replace(mastery_sample=80, prune_ratio=0.99, question_writer=scoring.model_name_or_path)
     found = steadyrag.mastery(recipe)
     unscored = [row for row in scores(recipe) if row["mastery"] is None]
     assert found["unscored"] == found["questions"]["written"] == len(unscored) == 12
@@ -86,7 +86,10 @@ def test_other_scores_are_replaced_only_when_asked_and_take_the_pruned_corpus_al
         steadyrag.mastery(scoring.replace(mastery_sample=20))
     with pytest.raises(steadyrag.InputError, match=r"missing\.jsonl"):
         steadyrag.mastery(scoring.replace(corpus="./missing.jsonl", overwrite_output_dir=True))
+    with pytest.raises(steadyrag.InputError, match="feature_model"):
+        steadyrag.mastery(scoring.replace(feature_model="./missing", overwrite_output_dir=True))
     assert Run.of(scoring).pruned.is_dir()
+    assert len(scores(scoring)) == 80
     assert steadyrag.mastery(scoring.replace(mastery_sample=20, overwrite_output_dir=True))["measured"] == 20
     assert not Run.of(scoring).pruned.exists()
 
@@ -169,3 +172,24 @@ def test_stored_weights_keep_their_meaning():
     weights = np.zeros(2**17)
     weights[places[0]], weights[[2**16 + place for place in places[1:]]] = 1, 1 / np.sqrt(3)
     assert Predictor(parameters={"weights": weights, "bias": -2}).predict(["Zed"]) == pytest.approx([0.5])
+
+
+def test_questions_that_cover_little_of_a_corpus_do_not_decide_its_sample(scoring, tmp_path):
+    # The same sentences under other titles, which the user's questions are not about.
+    others = [row | {"title": f"Other {n}"} for n in range(4) for row in tiny.read_rows(scoring.corpus)]
+    larger = tiny.write_rows(tmp_path / "larger.jsonl", tiny.read_rows(scoring.corpus) + others)
+    steadyrag.mastery(scoring.replace(corpus=str(larger)))
+    rows = tiny.read_rows(Run.of(scoring).mastery / "measured.jsonl")
+    foreign = [row for row in rows if row["title"].startswith("Other")]
+    assert len(foreign) > len(rows) / 2
+    assert all(question["written_by"] for row in foreign for question in row["questions"])
+
+
+def test_a_run_that_moves_to_another_corpus_does_not_search_the_old_pruned_one(scoring, tmp_path):
+    steadyrag.mastery(scoring)
+    steadyrag.prune(scoring)
+    moved = scoring.replace(corpus=str(tiny.write_rows(tmp_path / "new.jsonl", [{"text": "Nobody founded it."}])))
+    steadyrag.build(moved)
+    assert [p["text"] for p in steadyrag.ask(tiny.records()[1]["question"], moved)["passages"]] == [
+        "Nobody founded it."
+    ]

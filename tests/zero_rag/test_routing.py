@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import steadyrag
 from steadyrag.records import Question
 from steadyrag.runs import Run
+from steadyrag.zero_rag import routing
 from steadyrag.zero_rag.routers import PopularityRouter, choose_threshold, curve
 from tests import tiny
 
@@ -42,7 +43,8 @@ def test_popularity_thresholds_are_per_relation():
     assert PopularityRouter.fit([Question("", "")], [True], [True]) is None
 
 
-def test_the_whole_pipeline_skips_what_the_model_knows(finished, corpus, knows_rivers):
+def test_the_whole_pipeline_skips_what_the_model_knows(finished, corpus, knows_rivers, monkeypatch):
+    monkeypatch.setattr("steadyrag.zero_rag.routers._FEWEST", 4)  # The development side is that small.
     recipe, run = finished.replace(corpus=corpus, mastery_sample=40, prune_ratio=0.5), Run.of(finished)
     steadyrag.mastery(recipe)
     steadyrag.prune(recipe)
@@ -116,3 +118,16 @@ def test_the_commands_print_their_results_and_ask_stores_nothing(command, tiny_e
 def test_a_mistyped_folder_is_not_answered_from_the_demo(tmp_path):
     with pytest.raises(steadyrag.InputError, match="no run in"):
         steadyrag.ask("Who?", steadyrag.load_recipe(output_dir=tmp_path / "typo"))
+
+
+def test_a_built_runs_held_out_questions_stay_held_out_when_its_data_changes(recipe, chat, tmp_path):
+    recipe, run = (
+        recipe.replace(dataset_name=str(tiny.write_rows(tmp_path / "q.jsonl", tiny.records()))),
+        Run.of(recipe),
+    )
+    steadyrag.build(recipe)
+    tiny.write_rows(tmp_path / "q.jsonl", tiny.records()[::-1][:70])
+    train, dev, test = routing.questions_of(recipe, run, chat)
+    assert [question.id for question in test] == [row["id"] for row in tiny.read_rows(run.data / "test.jsonl")]
+    assert len(train) > 40
+    assert {q.subject for q in train}.isdisjoint(q.subject for q in dev + test)

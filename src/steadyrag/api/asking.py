@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from steadyrag.errors import InputError
-from steadyrag.files import digest_path
 from steadyrag.recipe import Recipe
 from steadyrag.records import Question
 from steadyrag.runs import EVALUATION_MAY_CHANGE, Run
@@ -29,6 +28,9 @@ class Answerer:
             raise InputError(f"There is no run in {run.root}. Give --output_dir, or a --corpus for the base model.")
         if run.adapter.is_dir() and (conflict := run.conflict(recipe, ignore=EVALUATION_MAY_CHANGE)):
             raise run.refusal(conflict[1], "Use it with its own recipe: give --output_dir and no --config.")
+
+        log.info("Model:  %s\nRun:    %s", recipe.model_name_or_path, recipe.output_dir)
+        log.info("Reads:  %d passages by %s; router %s", recipe.passages_per_example, recipe.decoding, recipe.router)
 
         from steadyrag.models.answering import LocalModel, best_generator
         from steadyrag.models.chat import Chat
@@ -110,8 +112,8 @@ def _load_router(recipe: Recipe, run: Run) -> "LearnedRouter | PopularityRouter 
     if not (made := run.own(run.router)):
         log.info("There is no router, so every question is retrieved for. `steadyrag route` fits one.")
         return None
-    adapter, mend = run.adapter_for(recipe), "Run `steadyrag route` again, or set --router always."
-    if made["adapter"] != (adapter.is_dir() and digest_path(adapter)):
+    mend = "Run `steadyrag route` again, or set --router always."
+    if made["weights"] != run.weights_for(recipe):
         raise InputError(f"The router in {run.router} was fitted for other weights. {mend}")
     if made["corpus"] != run.own(run.pruned).get("fingerprint"):
         log.warning("The router's threshold was chosen before the corpus was pruned as it now is. %s", mend)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from steadyrag.api.session import Session, session
 from steadyrag.errors import InputError
-from steadyrag.files import FORMAT, atomic, digest, read_json, remove, write_json
+from steadyrag.files import FORMAT, atomic, digest, digest_model, read_json, remove, write_json
 from steadyrag.models import processes
 from steadyrag.recipe import Recipe
 from steadyrag.records import Question
@@ -41,13 +41,14 @@ def tune_retriever(recipe: Recipe) -> dict[str, Any]:
 def _tune(work: Session) -> None:
     from steadyrag.data import sources
     from steadyrag.data.pool import Library
+    from steadyrag.evaluation.target import sides
     from steadyrag.marginal.tuning import Tuner
 
     recipe, folder = work.recipe, work.run.retriever
     encoder = Path(recipe.dense_model).expanduser()
     if encoder.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"`dense_model` is in {folder}, which the result would replace. Copy it elsewhere first.")
-    settings = [work.encoder_hash(), recipe.eval_split, *(getattr(recipe, key) for key in _KEYS)]
+    settings = [digest_model(recipe.dense_model), recipe.eval_split, *(getattr(recipe, key) for key in _KEYS)]
     fingerprint = digest([work.fingerprint(), recipe.settings("train"), settings])
     before = work.run.own(folder)
     if before.get("fingerprint") == fingerprint and (folder / "metrics.json").is_file():
@@ -56,7 +57,7 @@ def _tune(work: Session) -> None:
     work.run.check_stage(recipe, folder, fingerprint, "its retriever was tuned with other settings or inputs")
     work.claim_alone()
 
-    train, dev, test = sources.split_questions(recipe, work.chat, sources.read_sets(recipe))
+    train, dev, test = sides(recipe, work.run, work.chat)
     library = Library(recipe)
     library.add(map(work.chat.defused, sources.corpus_of(recipe)))
     if len(library.passages) <= recipe.retriever_top_k:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from steadyrag import tracking
@@ -142,11 +141,8 @@ class Session:
         target, tracker = Target.of(recipe, run), self.tracker
         if processes.on_first(lambda: stage.is_finished(recipe, run, target)):
             log.info("The evaluation in %s is up to date.", target.folder)
-        elif recipe.endpoint or recipe.device_map:
-            processes.on_first(lambda: stage.evaluate_models(recipe, run, target, self.chat, split=False))
         else:
-            stage.evaluate_models(recipe, run, target, self.chat, split=True)
-            processes.gather(None)
+            processes.with_the_model(recipe, lambda split: stage.evaluate_models(recipe, run, target, self.chat, split))
         log.info("Report: %s", target.report)
         metrics = read_json(target.metrics)
         tracker.evaluated(target.folder.name, metrics, target.predictions)
@@ -167,10 +163,6 @@ class Session:
         recipe, adapter = self.recipe, self.run.adapter
         weights = hub.weights_identity(recipe), adapter.is_dir() and digest_path(adapter)
         return digest([anchored(recipe).settings("build"), sources.local_hashes(recipe), weights])
-
-    def encoder_hash(self) -> str | None:
-        folder = Path(self.recipe.dense_model).expanduser()
-        return digest_path(folder) if folder.is_dir() else None
 
     def claim_alone(self, ahead: Ahead = ()) -> None:
         """`claim`, for the first process while the others wait."""

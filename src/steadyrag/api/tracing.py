@@ -19,6 +19,5 @@ def trace(recipe: Recipe) -> dict[str, Any]:
 
         from steadyrag.tracing.stage import trace_models
 
-        trace_models(recipe, work.run, work.chat)
-        processes.gather(None)
+        processes.with_the_model(recipe, lambda split: trace_models(recipe, work.run, work.chat, split))
         return read_json(work.run.trace / "effects.json")

@@ -5,7 +5,7 @@ from typing import Any
 
 from steadyrag.api.session import Session, session
 from steadyrag.errors import InputError
-from steadyrag.files import FORMAT, atomic, digest, digest_path, read_json, remove, write_json
+from steadyrag.files import FORMAT, atomic, digest, digest_model, read_json, write_json
 from steadyrag.models import processes
 from steadyrag.recipe import Recipe
 from steadyrag.runs import Run, anchored, write_stage
@@ -27,36 +27,34 @@ def mastery(recipe: Recipe) -> dict[str, Any]:
     """
     Run.of(recipe).check_outside(recipe.corpus)
     with session(recipe, caps=["mastery_sample", "questions_per_passage"]) as work:
-        folder = work.run.mastery
-        if processes.on_first(lambda: _start_mastery(work)):
+        made, folder = processes.on_first(lambda: _start_mastery(work)), work.run.mastery
+
+        from steadyrag.zero_rag.mastery import fit, predict
+
+        if processes.on_first(lambda: work.run.own(folder).get("fingerprint") != made["fingerprint"]):
+            fit(recipe, work.run, work.chat, made)
+        if processes.on_first(lambda: all((folder / name).is_file() for name in ("metrics.json", "scores.jsonl"))):
             log.info("The scores in %s are up to date.", folder)
         else:
-            from steadyrag.zero_rag.mastery import score_corpus
-
-            score_corpus(recipe, work.chat, folder)
+            predict(recipe, folder)
         return read_json(folder / "metrics.json")
 
 
-def _start_mastery(work: Session) -> bool:
-    """Whether it is finished already. Its folder is left ready to be filled, or resumed into."""
+def _start_mastery(work: Session) -> dict[str, Any]:
+    """Check that the folder may be written, and say what the scores will be made from."""
     from steadyrag.data import sources
     from steadyrag.models import hub
 
     recipe, run = anchored(work.recipe), work.run
     run.own(run.mastery)
-    next(sources.corpus_of(recipe))  # Nothing is replaced for a corpus that cannot be read.
+    next(sources.corpus_of(recipe))  # A corpus that cannot be read is found before the model is looked for.
     made = {"corpus": recipe.corpus, "corpus_hash": sources.corpus_hash(recipe), "model": recipe.model_name_or_path}
     model = hub.weights_identity(recipe), work.chat.prompt_hash
     questions = sources.local_hashes(recipe.replace(corpus=None))
     fingerprint = digest([made, model, questions, *(getattr(recipe, key) for key in _MASTERY_KEYS)])
     run.check_stage(recipe, run.mastery, fingerprint, "its mastery scores have other settings or inputs")
     work.claim_alone()
-    if run.own(run.mastery).get("fingerprint") != fingerprint:
-        if run.own(run.pruned):
-            remove(run.pruned)
-        remove(run.mastery)
-        write_stage(run.mastery, fingerprint=fingerprint, **made)
-    return all((run.mastery / name).is_file() for name in ("metrics.json", "scores.jsonl"))
+    return made | {"fingerprint": fingerprint}
 
 
 def prune(recipe: Recipe) -> dict[str, Any]:
@@ -81,7 +79,7 @@ def prune(recipe: Recipe) -> dict[str, Any]:
             found = pruning.split(run.mastery / "scores.jsonl", recipe.prune_ratio, scratch)
             index = Index.pruned(scratch, recipe)
             found = {"format": FORMAT, **found, "passages": len(index.passages), "index_bytes": index.size}
-            found["reaches_unmastered"] = bool(found["removed"]) and found["threshold"] < 0.5
+            found["reaches_unmastered"] = bool(found["removed"]) and found["threshold"] <= 0.5
             write_json(scratch / "metrics.json", found)
             write_stage(scratch, **scored | {"fingerprint": digest([scored["fingerprint"], recipe.prune_ratio])})
         if found["reaches_unmastered"]:
@@ -103,17 +101,14 @@ def route(recipe: Recipe) -> dict[str, Any]:
         work.claim()
         keys = [
             anchored(recipe).settings("eval"),
-            work.encoder_hash(),
+            digest_model(recipe.dense_model),
             *(getattr(recipe, key) for key in (*_ROUTER_KEYS, "dtype")),
         ]
         fingerprint = processes.on_first(lambda: digest([work.fingerprint(), run.own(run.pruned), keys]))
         if before.get("fingerprint") == fingerprint:
             log.info("The routers in %s are up to date.", run.router)
-        elif recipe.endpoint or recipe.device_map:
-            processes.on_first(lambda: _route(work, fingerprint, split=False))
         else:
-            _route(work, fingerprint, split=True)
-            processes.gather(None)
+            processes.with_the_model(recipe, lambda split: _route(work, fingerprint, split))
         return read_json(run.router / "metrics.json")
 
 
@@ -129,7 +124,8 @@ def _route(work: Session, fingerprint: str, split: bool) -> None:
     generator = best_generator(recipe, chat, adapter)
     pipeline = Pipeline(recipe, chat, generator, index, split)
     learned = routing.fit_learned(pipeline, train, dev)
-    popular = routing.fit_popularity(pipeline, [*train, *dev])
+    trained = routing.trained_on(run)
+    popular = routing.fit_popularity(pipeline, [q for q in train + dev if q.question not in trained])
     rows = routing.decisions(pipeline, learned, popular, dev if recipe.eval_split == "dev" else test)
     if processes.rank() != 0:
         return
@@ -144,5 +140,5 @@ def _route(work: Session, fingerprint: str, split: bool) -> None:
         if popular:
             popular.save(scratch)
         routing.write(scratch, routing.summarise(rows, seconds, learned) | {"questions": counts}, rows)
-        tuned = adapter.is_dir() and digest_path(adapter)
-        write_stage(scratch, fingerprint=fingerprint, adapter=tuned, corpus=run.own(run.pruned).get("fingerprint"))
+        corpus = run.own(run.pruned).get("fingerprint")
+        write_stage(scratch, fingerprint=fingerprint, weights=run.weights_for(recipe), corpus=corpus)

@@ -13,7 +13,7 @@ from steadyrag.answers import words
 from steadyrag.data.labels import label
 from steadyrag.data.pool import Library, Pool, identity
 from steadyrag.data.readers import QuestionSet, read_corpus, read_questions
-from steadyrag.data.split import split, ties
+from steadyrag.data.split import split, untied
 from steadyrag.errors import InputError
 from steadyrag.files import digest_path
 from steadyrag.progress import progress
@@ -104,6 +104,12 @@ def split_questions(recipe: Recipe, chat: "Chat", sets: dict[str, QuestionSet]) 
     return prepared.train.questions, prepared.dev.questions[:cap], prepared.test.questions[:cap]
 
 
+def own_questions(recipe: Recipe, chat: "Chat") -> list[Question]:
+    """All of `dataset_name`, labelled, with no split and no retrieval."""
+    (found,) = read_sets(recipe, ["dataset_name"]).values()
+    return [label(q) for q in _distinct([_defused(question, chat) for question in found.questions], Counter())]
+
+
 def prepare(recipe: Recipe, chat: "Chat", sets: dict[str, QuestionSet], with_corpus: bool = True) -> Sources:
     """Split the sets. With `test_dataset_name` alone among them, every question is a test question."""
     dropped: Counter[str] = Counter()
@@ -179,8 +185,7 @@ def _deal(
     most = max(MOST_HELD_OUT, recipe.max_test_questions or 0)
     dev_size = min(round(recipe.dev_fraction * len(questions)), most)
     if test is not None:
-        taken = {tie for question in test for tie in ties(question, recipe.split_by)}
-        apart = [question for question in questions if taken.isdisjoint(ties(question, recipe.split_by))]
+        apart = untied(questions, test, recipe.split_by)
         dropped.update(["overlaps_test_set"] * (len(questions) - len(apart)))
         if questions and not apart:
             raise InputError("Every question of `dataset_name` overlaps `test_dataset_name`. Use different sets.")

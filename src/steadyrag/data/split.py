@@ -40,6 +40,12 @@ def tie_hashes(question: Question) -> set[str]:
     return {digest(tie) for tie in ties(question)}
 
 
+def untied(questions: Sequence[Question], others: Sequence[Question], split_by: str | None = None) -> list[Question]:
+    """The questions that have no tie with any of the others."""
+    taken = {tie for question in others for tie in ties(question, split_by)}
+    return [question for question in questions if taken.isdisjoint(ties(question, split_by))]
+
+
 def split(
     questions: Sequence[Question], sizes: Sequence[int], seed: int, split_by: str | None = None
 ) -> list[list[Question]]:

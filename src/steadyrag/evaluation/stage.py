@@ -14,7 +14,7 @@ from steadyrag.evaluation.measures import Row
 from steadyrag.evaluation.predicting import Examiner
 from steadyrag.evaluation.target import Target
 from steadyrag.evaluation.verdict import judged, verdict
-from steadyrag.files import FORMAT, digest, digest_path, read_json, remove, write_json, write_jsonl
+from steadyrag.files import FORMAT, digest, digest_model, digest_path, read_json, remove, write_json, write_jsonl
 from steadyrag.marginal.reading import Reader
 from steadyrag.models import hub, processes
 from steadyrag.models.answering import LocalModel, base_generator, tuned_generator
@@ -33,8 +33,7 @@ def _fingerprint(recipe: Recipe, run: Run, target: Target) -> str:
     """All that the results depend on."""
     settings = [anchored(recipe).settings(stage) for stage in ("build", "train", "eval")]
     files = [digest_path(path) for path in (run.adapter_for(recipe), run.data) if path.exists()]
-    if recipe.decoding != "concat" and Path(recipe.dense_model).is_dir():
-        files.append(digest_path(Path(recipe.dense_model)))
+    files += [digest_model(recipe.dense_model)]
     inputs = sources.local_hashes(recipe) if target.other_set or not run.manifest.is_file() else None
     return digest([version("steadyrag"), settings, files, inputs, hub.weights_identity(recipe)])
 

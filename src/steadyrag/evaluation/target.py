@@ -1,20 +1,24 @@
 """Which questions an evaluation is about, and where its results go."""
 
 import logging
+import random
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from steadyrag.data import held_out, sources
 from steadyrag.data.sources import Side
-from steadyrag.data.split import tie_hashes
+from steadyrag.data.split import tie_hashes, untied
 from steadyrag.errors import InputError
 from steadyrag.files import digest, read_json
 from steadyrag.models.chat import Chat
 from steadyrag.recipe import Recipe
+from steadyrag.records import Question
 from steadyrag.runs import TEST_SET_KEYS, Run, anchored
 
 log = logging.getLogger(__name__)
+
+_RETRIEVAL_KEYS = ("retriever", "dense_model", "corpus")
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,14 @@ class Target:
             side = held_out.trimmed(replace(side, questions=unseen), recipe)
         elif run.manifest.is_file():
             side = held_out.load(run.data, recipe.eval_split, recipe)
-            capped = read_json(run.manifest)["dropped"].get("over_max_test_questions")
+            manifest, saved = read_json(run.manifest), run.saved_recipe() or recipe
+            is_other = any(getattr(saved, key) != getattr(anchored(recipe), key) for key in _RETRIEVAL_KEYS)
+            if is_other and manifest["counts"].get("questions given retrieved passages"):
+                log.warning(
+                    "`as_retrieved` uses the passages that were retrieved when the run was built. To measure another "
+                    "retriever or corpus, use `steadyrag route`."
+                )
+            capped = manifest["dropped"].get("over_max_test_questions")
             if capped and len(side.questions) < (recipe.max_test_questions or len(side.questions) + 1):
                 log.warning("Only the %d questions that the build held out are used.", len(side.questions))
         else:
@@ -72,3 +83,19 @@ class Target:
         if not side.questions:
             raise InputError("No question is left to evaluate on. Check `test_dataset_name` and `dev_fraction`.")
         return side, seen
+
+
+def sides(recipe: Recipe, run: Run, chat: Chat) -> tuple[list[Question], ...]:
+    """Training, development and test questions for a stage after the adapter's.
+
+    A built run's held-out questions stand as they were stored: a new split under other keys could move them.
+    """
+    if not run.manifest.is_file():
+        return sources.split_questions(recipe, chat, sources.read_sets(recipe))
+    dev, test = (held_out.load(run.data, name, recipe).questions for name in ("dev", "test"))
+    if (target := Target.of(recipe, run)).other_set:
+        test = target.questions(recipe, run, chat)[0].questions
+        dev = untied(dev, test, recipe.split_by)
+    own = sources.own_questions((run.saved_recipe() or recipe).replace(hub_token=recipe.hub_token), chat)
+    train = untied(own, dev + test, recipe.split_by)
+    return random.Random(f"split {recipe.split_seed}").sample(train, len(train)), dev, test

@@ -170,5 +170,4 @@ class Tuner:
         self.queries.save_with(self.documents, folder / "encoder")
         if self._joint:
             self._generator.model.save_pretrained(folder / "adapter", save_embedding_layers=False)
-            self._generator.chat.tokenizer.save_pretrained(folder / "adapter")
-            (folder / "adapter" / "README.md").unlink(missing_ok=True)  # It has the base model's local path in it.
+            self._generator.chat.save_beside(folder / "adapter")

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import date
+from pathlib import Path
 from typing import Any, Self
 
 import jinja2
 from transformers import AutoTokenizer
 
 from steadyrag.errors import InputError
-from steadyrag.files import digest
+from steadyrag.files import FORMAT, digest, remove, write_json
 from steadyrag.models import hub
 from steadyrag.prompts import Message, Prompt
 from steadyrag.recipe import Recipe
@@ -74,6 +75,12 @@ class Chat:
         config = hub.load_config(recipe)
         with hub.explained(recipe):
             return cls(AutoTokenizer.from_pretrained(**hub.source(recipe), config=config), recipe.prompt)
+
+    def save_beside(self, adapter: Path) -> None:
+        """Complete a saved adapter's folder with the tokenizer and the prompt that it is for."""
+        self.tokenizer.save_pretrained(adapter)
+        write_json(adapter / "prompt.json", {"format": FORMAT, **asdict(self.prompt)})
+        remove(adapter / "README.md")  # PEFT's blank form, with the base model's local path in it.
 
     def with_prompt(self, prompt: Prompt) -> "Chat":
         return Chat(self.tokenizer, prompt)

@@ -14,6 +14,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from steadyrag import errors
+from steadyrag.recipe import Recipe
 
 T = TypeVar("T")
 
@@ -77,3 +78,14 @@ def on_first(work: Callable[[], T]) -> T:
     if "error" in outcome:
         raise getattr(errors, outcome["error"])(outcome["message"])
     return outcome["result"]
+
+
+def with_the_model(recipe: Recipe, work: Callable[[bool], T]) -> T:
+    """Work that needs the model, and is told whether to split itself over the processes. All get the first's result.
+
+    Where there is one model for all, at a server or spread over the GPUs, the first process works alone.
+    """
+    if recipe.endpoint or recipe.device_map:
+        return on_first(lambda: work(False))
+    result = work(True)
+    return on_first(lambda: result)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from steadyrag.errors import InputError
-from steadyrag.files import digest_path
+from steadyrag.files import digest_model
 
 try:
     import faiss as faiss
@@ -63,10 +63,9 @@ class Encoder:
         self.normalises = self.model.similarity_fn_name == "cosine" if normalise is None else normalise
 
     def identity(self) -> list[Any]:
-        weights = digest_path(Path(self._name)) if Path(self._name).is_dir() else self._name
         # A probe's embedding stands for the weights of a Hub model, which may change under the same name.
         probe = self.embed(["probe"], queries=False)[0, :8].astype(float).round(3).tolist()
-        return [weights, probe, asdict(self._convention)]
+        return [digest_model(self._name), probe, asdict(self._convention)]
 
     def temperature(self, chosen: float | None) -> float:
         return chosen or (_UNIT_TEMPERATURE if self.normalises else 1.0)

@@ -33,16 +33,16 @@ log = logging.getLogger(__name__)
 Traces = list[dict[str, Any]]
 
 
-def trace_models(recipe: Recipe, run: Run, chat: Chat) -> None:
-    """Every launched process calls this and traces a share; the first writes the files."""
+def trace_models(recipe: Recipe, run: Run, chat: Chat, split: bool) -> None:
+    """With `split`, every launched process calls this and traces a share; the first writes the files."""
     config = hub.load_config(recipe)
     config._attn_implementation = recipe.attn_implementation
     if reason := attention.obstacle(config, recipe.max_length):
         raise InputError(f"{recipe.model_name_or_path} cannot be traced, because {reason}.")
     base, layers = LocalModel(recipe, chat), windows(config.num_hidden_layers, recipe.trace_window)
-    pairs, counts = _examples(recipe, run, base)
+    pairs, counts = _examples(recipe, run, base, split)
     models = {"base": base} | ({"tuned": LocalModel(recipe, chat, run.adapter)} if run.adapter.is_dir() else {})
-    traces = {name: _trace(name, model, pairs, layers) for name, model in models.items()}
+    traces = {name: _trace(name, model, pairs, layers, split) for name, model in models.items()}
     if processes.rank() != 0:
         return
     effects = {
@@ -62,12 +62,12 @@ def trace_models(recipe: Recipe, run: Run, chat: Chat) -> None:
         write_report(target.report, read_json(target.metrics), list(read_jsonl(target.predictions)), effects)
 
 
-def _examples(recipe: Recipe, run: Run, base: LocalModel) -> tuple[list[Pair], dict[str, Any]]:
+def _examples(recipe: Recipe, run: Run, base: LocalModel, split: bool) -> tuple[list[Pair], dict[str, Any]]:
     """Known questions first: only there does the swapped passage contend with a memory."""
     questions = Target.of(recipe, run).questions(recipe, run, base.chat)[0].questions
     if not any(question.subject and question.answers for question in questions):
         raise InputError("Tracing needs each question's `answers` and `subject`, and no held-out question has both.")
-    memory = targets.recall(recipe, questions, base, split=True)
+    memory = targets.recall(recipe, questions, base, split)
     updater = Updater(questions)
     pairs: list[Pair] = []
     unaligned: Counter[str] = Counter()
@@ -92,18 +92,19 @@ def _examples(recipe: Recipe, run: Run, base: LocalModel) -> tuple[list[Pair], d
     return pairs, {"traced": len(pairs), "known": known, "of_unequal_length": uneven, "not_aligned": dict(unaligned)}
 
 
-def _trace(name: str, model: LocalModel, pairs: Sequence[Pair], layers: list[range]) -> Traces:
+def _trace(name: str, model: LocalModel, pairs: Sequence[Pair], layers: list[range], split: bool) -> Traces:
     def compute(missing: list[tuple[str, Pair]]) -> Iterator[dict[int, Any]]:
         experimenter = Experimenter(Patcher(model.model, model.recipe.max_batch_tokens), layers)
         for index, (key, pair) in enumerate(progress(missing, f"Tracing ({name})", unit="example")):
             yield {index: experimenter.trace(pair, zlib.crc32(key.encode()))}
 
-    mine = processes.share(pairs)
+    mine = processes.share(pairs) if split else pairs
     keys = [digest([[t.tree.tokens.tolist(), t.roles, t.targets] for t in (pair.clean, pair.swapped)]) for pair in mine]
     wanted = {key: (key, pair) for key, pair in zip(keys, mine, strict=True)}
     found = Cache("traces", [model.identity, [list(window) for window in layers]]).fill(wanted, compute)
     model.unload()
-    return [each for part in processes.gather([found[key] for key in keys]) for each in part]
+    traces = [found[key] for key in keys]
+    return [each for part in processes.gather(traces) for each in part] if split else traces
 
 
 def _summary(traces: Traces, less: Traces | None = None) -> dict[str, Any]:

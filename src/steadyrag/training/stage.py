@@ -2,7 +2,6 @@
 
 import logging
 import math
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -106,9 +105,7 @@ def train_adapter(recipe: Recipe, run: Run, chat: Chat, track: Log) -> None:
     }
 
     def finish() -> None:
-        chat.tokenizer.save_pretrained(staged)
-        write_json(staged / "prompt.json", {"format": FORMAT, **asdict(chat.prompt)})
-        remove(staged / "README.md")  # PEFT's blank form, with the base model's local path in it.
+        chat.save_beside(staged)
         adapter.check(staged, hub.load_config(recipe))
         write_json(run.train_results, results | {"data_hash": digest_path(run.train_file)})
         remove(run.adapter)

@@ -6,6 +6,7 @@ is a file, so memory is flat and a cut-off run resumes, with any number of proce
 
 import shutil
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,14 @@ from scipy import stats
 from steadyrag.data import sources
 from steadyrag.errors import InputError
 from steadyrag.evaluation.intervals import Estimate, share
+from steadyrag.evaluation.target import sides
 from steadyrag.files import FORMAT, atomic, read_json, read_jsonl, remove, write_json, write_jsonl
 from steadyrag.models import processes
 from steadyrag.models.chat import Chat
 from steadyrag.progress import progress
 from steadyrag.recipe import Recipe
 from steadyrag.records import Question
+from steadyrag.runs import Run, is_stage, write_stage
 from steadyrag.zero_rag import measuring
 from steadyrag.zero_rag.predictor import Predictor
 from steadyrag.zero_rag.sentences import Row, as_passage, sentences_of
@@ -41,21 +44,28 @@ def _my_blocks(recipe: Recipe, description: str) -> Iterator[tuple[int, Iterator
             yield index, (row for document in block for row in sentences_of(*document))
 
 
-def _own_questions(recipe: Recipe, chat: Chat) -> list[Question]:
+def _own_questions(recipe: Recipe, run: Run, chat: Chat) -> list[Question]:
     """Training questions only, so that pruning can be tested on the held-out ones."""
-    sets = sources.read_sets(recipe)
-    has_passages = any(question.passages for question in sets["dataset_name"].questions)
-    return sources.split_questions(recipe, chat, sets)[0] if has_passages else []
+    has_passages = any(question.passages for question in sources.own_questions(recipe, chat))
+    return sides(recipe, run, chat)[0] if has_passages else []
 
 
-def score_corpus(recipe: Recipe, chat: Chat, folder: Path) -> None:
-    """Every launched process calls this."""
-    if not processes.on_first((folder / "fit.json").is_file):
-        given = measuring.by_sentence(_own_questions(recipe, chat))
-        rows = (row for _, block in _my_blocks(recipe, "Sampling sentences") for row in block)
-        measured, counts = measuring.measure(measuring.draw(rows, given, recipe, chat), given, recipe, chat)
-        processes.on_first(lambda: _fit(recipe, measured, counts, folder))
-    predict(recipe, folder)
+def fit(recipe: Recipe, run: Run, chat: Chat, made: dict[str, Any]) -> None:
+    """Measure a sample and fit the predictor, and only then replace earlier scores. Every process calls this."""
+    given = measuring.Given(_own_questions(recipe, run, chat), chat)
+    sample = measuring.draw(
+        (row for _, rows in _my_blocks(recipe, "Sampling sentences") for row in rows), given, recipe
+    )
+    measured, counts = processes.with_the_model(recipe, partial(measuring.measure, sample, given, recipe, chat))
+
+    def write() -> None:
+        with atomic(run.mastery) as scratch:
+            _fit(recipe, measured, counts, scratch)
+            write_stage(scratch, **made)
+            if is_stage(run.pruned):
+                remove(run.pruned)
+
+    processes.on_first(write)
 
 
 def _fit(recipe: Recipe, measured: list[Row], counts: dict[str, Any], folder: Path) -> None:
@@ -75,7 +85,7 @@ def _fit(recipe: Recipe, measured: list[Row], counts: dict[str, Any], folder: Pa
     guesses = predictor.fit([texts[i] for i in train], [values[i] for i in train]).predict([texts[i] for i in test])
     predictor.fit(texts, values).save(folder)
     write_jsonl(folder / "measured.jsonl", measured)
-    fit = {
+    found = {
         "format": FORMAT,
         "measured": len(scored),
         "unscored": len(measured) - len(scored),
@@ -83,7 +93,7 @@ def _fit(recipe: Recipe, measured: list[Row], counts: dict[str, Any], folder: Pa
         "mastered": share([value == 1 for value in values]),
         "rank_correlation": rank_correlation(guesses, [values[i] for i in test]),
     }
-    write_json(folder / "fit.json", fit)
+    write_json(folder / "fit.json", found)
 
 
 def rank_correlation(first: Sequence[float], second: Sequence[float]) -> Estimate:

@@ -2,10 +2,10 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from steadyrag.answers import mentions
+from steadyrag.answers import mentions, words
 from steadyrag.data import targets, writing
 from steadyrag.data.pool import identity
 from steadyrag.data.readers import sentence_spans
@@ -18,47 +18,66 @@ from steadyrag.records import Passage, Question
 from steadyrag.runs import public_name
 from steadyrag.zero_rag.sentences import Row, as_passage
 
-
-def by_sentence(questions: Iterable[Question]) -> dict[str, list[Question]]:
-    """A question belongs to each sentence of its evidence that holds its answer. A multi-hop one belongs to none."""
-    found = defaultdict(list)
-    for question in questions:
-        for passage in () if question.multi_hop else question.evidence:
-            for start, end in sentence_spans(passage.text):
-                if mentions(passage.text[start:end], question.answers):
-                    found[identity(Passage(passage.text[start:end]))].append(question)
-    return dict(found)
+_COVERED = 0.25  # of the corpus: from there on, the sentences with the user's questions can stand for the rest
 
 
-def draw(rows: Iterable[Row], given: dict[str, list[Question]], recipe: Recipe, chat: Chat) -> list[Row]:
-    """The sample: sentences with the user's questions first, then others at random. Each process brings its rows."""
+class Given:
+    """The user's questions, by sentence: each belongs to the sentences of its evidence that hold its answer."""
 
-    def ranked() -> Iterator[tuple[bool, str, Row]]:
-        for row in rows:
-            own = identity(chat.defused(as_passage(row)))
-            yield own not in given, digest([recipe.split_seed, row["id"]]), row
+    def __init__(self, questions: Iterable[Question], chat: Chat) -> None:
+        self._chat = chat
+        self._found: dict[str, list[tuple[str, Question]]] = defaultdict(list)
+        for question in questions:
+            for passage in () if question.multi_hop else question.evidence:
+                for start, end in sentence_spans(passage.text):
+                    if mentions(sentence := passage.text[start:end], question.answers):
+                        self._found[identity(Passage(sentence))].append((passage.title, question))
 
-    mine = heapq.nsmallest(recipe.mastery_sample, ranked(), key=lambda each: each[:2])
-    everyone = sorted((each for part in processes.gather(mine) for each in part), key=lambda each: each[:2])
-    return [row for _, _, row in everyone[: recipe.mastery_sample]]
+    def of(self, row: Row) -> list[Question]:
+        """Where both have a title it must agree, since "He died in Paris." is said of many."""
+        found = self._found.get(identity(self._chat.defused(as_passage(row))), ())
+        return [q for title, q in found if not (title and row["title"]) or words(title) == words(row["title"])]
+
+
+def draw(rows: Iterable[Row], given: Given, recipe: Recipe) -> list[Row]:
+    """A random sample. Every launched process calls this, with its own rows.
+
+    Where the user's questions cover enough of the corpus, and no writer is named, it is drawn from their sentences.
+    """
+    size, counts = recipe.mastery_sample, [0, 0]
+    drawn: list[list[tuple[str, Row]]] = [[], []]  # from all sentences, and from those with questions
+
+    def best(lots: Iterable[tuple[str, Row]]) -> list[tuple[str, Row]]:
+        return heapq.nsmallest(size, lots, key=lambda each: each[0])
+
+    for row in rows:
+        lot = digest([recipe.split_seed, row["id"]])
+        for kind in (0, 1) if given.of(row) else (0,):
+            counts[kind] += 1
+            drawn[kind].append((lot, row))
+            if len(drawn[kind]) > 2 * size:
+                drawn[kind] = best(drawn[kind])
+    sentences, covered = map(sum, zip(*processes.gather(counts), strict=True))
+    chosen = drawn[recipe.question_writer is None and covered >= _COVERED * sentences]
+    return [row for _, row in best(each for part in processes.gather(best(chosen)) for each in part)]
 
 
 def measure(
-    sample: Sequence[Row], given: dict[str, list[Question]], recipe: Recipe, chat: Chat
+    sample: Sequence[Row], given: Given, recipe: Recipe, chat: Chat, split: bool
 ) -> tuple[list[Row], dict[str, Any]]:
     """The sample's rows with their `questions` and `mastery`, and how the questions came about."""
     passages = [chat.defused(as_passage(row)) for row in sample]
-    questions: dict[str | None, list[Question]] = {p.id: list(given.get(identity(p), ())) for p in passages}
+    questions: dict[str | None, list[Question]] = {row["id"]: given.of(row) for row in sample}
     unasked, writer = [passage for passage in passages if not questions[passage.id]], recipe.writer
     written = writing.Written([], Counter())
     if unasked:
-        written = writing.write_questions(recipe, unasked, writer, public_name(writer), split=True)
+        written = writing.write_questions(recipe, unasked, writer, public_name(writer), split)
     for question in written.questions:
         questions[question.passages[0].id].append(question)
 
     asked = list({question.id: question for own in questions.values() for question in own}.values())
     model = LocalModel(recipe, chat)
-    known = targets.recall(recipe, asked, model, split=True).known
+    known = targets.recall(recipe, asked, model, split).known
     model.unload()
     rows = []
     for row in sample:

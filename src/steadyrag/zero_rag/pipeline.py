@@ -58,7 +58,7 @@ class Pipeline:
         """Whether each question is answered rightly: with retrieval if `helped`, and else alone."""
         texts = [question.question for question in questions]
         answers = self.read(texts, self.retrieve(texts)) if helped else self.alone(texts)
-        scorer = Scorer(self.recipe.scorer, self.recipe.answer_pattern)
-        return [
-            scorer.outcome(a.text, q.answers, q.question) == "right" for q, a in zip(questions, answers, strict=True)
-        ]
+        return [self.is_right(given, q.answers, q.question) for q, given in zip(questions, answers, strict=True)]
+
+    def is_right(self, given: Answer, answers: Sequence[str], question: str) -> bool:
+        return Scorer(self.recipe.scorer, self.recipe.answer_pattern).outcome(given.text, answers, question) == "right"

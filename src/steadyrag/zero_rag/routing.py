@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from steadyrag.data import sources
 from steadyrag.errors import InputError
 from steadyrag.evaluation.intervals import mean, share
 from steadyrag.evaluation.measures import popularity_bins
+from steadyrag.evaluation.target import sides
 from steadyrag.files import FORMAT, read_jsonl, write_json, write_jsonl
 from steadyrag.models.chat import Chat
 from steadyrag.recipe import Recipe
@@ -33,16 +33,19 @@ def _texts(questions: Sequence[Question]) -> list[str]:
 
 def questions_of(recipe: Recipe, run: Run, chat: Chat) -> tuple[list[Question], ...]:
     """Those to fit on, those to choose the threshold on, and those to test on."""
-    sides = sources.split_questions(recipe, chat, sources.read_sets(recipe))
-    train, dev, test = ([question for question in side if question.answers] for side in sides)
+    train, dev, test = ([question for question in side if question.answers] for side in sides(recipe, run, chat))
     if len(train) < 2 or not dev or not test:
         raise InputError(
             f"Routing needs training, development and test questions with `answers`, and there are {len(train)}, "
             f"{len(dev)} and {len(test)}. Check the data, and `dev_fraction`."
         )
-    # An answer that the adapter was trained on says little of what the model knows, so those questions come last.
-    trained = {row["question_id"] for row in read_jsonl(run.train_file)} if run.adapter.is_dir() else set()
-    return sorted(train, key=lambda question: question.id in trained)[: recipe.max_router_questions], dev, test
+    trained = trained_on(run)
+    return sorted(train, key=lambda question: question.question in trained)[: recipe.max_router_questions], dev, test
+
+
+def trained_on(run: Run) -> set[str]:
+    """An answer to one of these questions says little of what the model knows, so the routers avoid them."""
+    return {row["question"] for row in read_jsonl(run.train_file)} if run.adapter.is_dir() else set()
 
 
 def fit_learned(pipeline: Pipeline, train: Sequence[Question], dev: Sequence[Question]) -> LearnedRouter:

@@ -20,10 +20,10 @@ log = logging.getLogger(__name__)
 def is_about(folder: Path, recipe: Recipe, run: Run) -> bool:
     """Whether the scores, or the pruned corpus, in the folder are those that the recipe means. Stale ones are refused.
 
-    The run's saved recipe means them even where it names no corpus, since `mastery` may be given one by a flag.
+    A recipe that names no corpus means them too, since `mastery` may be given one by a flag.
     """
     made, saved = run.own(folder), run.saved_recipe()
-    if anchored(recipe).corpus not in (made["corpus"], saved and saved.corpus):
+    if anchored(recipe).corpus not in (made["corpus"], None):
         return False
     now = sources.corpus_hash((saved or recipe).replace(corpus=made["corpus"]))
     if now and now != made["corpus_hash"]:
