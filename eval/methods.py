@@ -36,6 +36,7 @@ CARRIED = ("zero_rag", "steady")
 ABLATIONS: dict[str, dict[str, Any]] = {
     "no_known_share": {"known_share": 0.0},
     "no_counterfactual": {"mix": {"relevant": 0.5, "noise": 0.3, "none": 0.2}},
+    "more_relevant": {"mix": {"relevant": 0.42, "noise": 0.25, "none": 0.08, "counterfactual": 0.25}},
     "random_distractors": {"distractors": "random"},
     "short_answers": {"answer_style": "short"},
     "all_linear": {"lora_target_modules": "all-linear", "lora_r": 16, "lora_alpha": 32, "learning_rate": 5e-4},

@@ -30,6 +30,8 @@ def test_each_point_of_the_curve_is_what_its_threshold_gives(rows):
 def test_the_threshold_skips_as_much_as_the_tolerance_allows():
     points = curve([0.9, 0.7, 0.5, 0.1], [True, True, False, False], [True, True, True, True])
     assert [choose_threshold(points, tolerance) for tolerance in (0, 0.25)] == pytest.approx([0.6, 0.3])
+    misled = curve([0.9, 0.1], [True, False], [False, True])  # Routing beats both always and never.
+    assert choose_threshold(misled, 0) == pytest.approx(0.5)
 
 
 def test_popularity_thresholds_are_per_relation():

@@ -167,8 +167,8 @@ class Recipe(BaseModel):
     prune_ratio: Fraction = key(0.3, "none", "The share of the corpus's sentences that `prune` removes.")
     feature_model: Name | None = key(None, "none", "An encoder whose embeddings the mastery predictor and the router read beside the words. Needs the `dense` extra.")
     max_router_questions: Annotated[int, Field(ge=10)] = key(2000, "none", "A cap on the questions that the routers are fitted on.")
-    router_confidence: bool = key(True, "none", "The learned router also reads how sure the model is of its closed-book answer, which costs that answer.")
-    router_tolerance: Fraction = key(0.0, "none", "The development accuracy that the learned router may give up against always retrieving (0.01 is 1 point).")
+    router_confidence: bool = key(True, "none", "The learned router also reads the closed-book answer and how sure the model is of it, which costs that answer.")
+    router_tolerance: Fraction = key(0.0, "none", "The development accuracy that the learned router may give up to skip more retrievals (0.01 is 1 point).")
     router: Literal["learned", "popularity", "always", "never"] = key("learned", "none", "When `ask` retrieves. Until `route` has run, `learned` always does.")
 
     retriever_tuning: Literal["query", "query_and_generator", "both_encoders"] = key("query", "none", "What `tune-retriever` trains.")

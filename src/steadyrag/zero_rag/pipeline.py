@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from steadyrag.answers import Scorer
+from steadyrag.answers import Scorer, gist
 from steadyrag.data.fitting import Fitter
 from steadyrag.marginal.reading import Reader
 from steadyrag.models.answering import Answer, Generator, LocalModel
@@ -45,14 +45,19 @@ class Pipeline:
         asked = list(zip(questions, passages, strict=True))
         return self.reader.read(self.generator, self.chat, asked, "Answering", self.split)
 
-    def confidence(self, questions: Sequence[str], answers: Sequence[Answer]) -> Any:
+    def features(self, questions: Sequence[str], answers: Sequence[Answer] | None) -> tuple[Sequence[str], Any]:
+        """What a learned router reads. Of a closed-book answer: how sure it is, and what it claims."""
+        if not answers:
+            return questions, None
         assert isinstance(self.generator, LocalModel)
-        return confidence(self.generator, questions, answers, self.split)
+        claims = (sorted(gist(given.text, q)) for q, given in zip(questions, answers, strict=True))
+        texts = [" ".join([q, *(f"said_{word}" for word in claim)]) for q, claim in zip(questions, claims, strict=True)]
+        return texts, confidence(self.generator, questions, answers, self.split)
 
     def chances(self, router: LearnedRouter, questions: Sequence[str]) -> tuple[list[float], list[Answer] | None]:
         """The router's estimates, and the closed-book answers if it needed them."""
         answers = self.alone(questions) if router.reads_confidence else None
-        return router.predictor.predict(questions, self.confidence(questions, answers) if answers else None), answers
+        return router.predictor.predict(*self.features(questions, answers)), answers
 
     def marks(self, questions: Sequence[Question], helped: bool) -> list[bool]:
         """Whether each question is answered rightly: with retrieval if `helped`, and else alone."""

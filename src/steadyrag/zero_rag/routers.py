@@ -72,8 +72,9 @@ def curve(chances: Sequence[float], alone: Sequence[bool], helped: Sequence[bool
 
 
 def choose_threshold(points: Sequence[dict[str, float]], tolerance: float) -> float:
-    """The one that skips most while its accuracy is within `tolerance` of always retrieving."""
-    return [point for point in points if point["accuracy"] >= points[0]["accuracy"] - tolerance - 1e-9][-1]["threshold"]
+    """The one that skips most while its accuracy is within `tolerance` of the best."""
+    best = max(point["accuracy"] for point in points)
+    return [point for point in points if point["accuracy"] >= best - tolerance - 1e-9][-1]["threshold"]
 
 
 @dataclass(frozen=True)

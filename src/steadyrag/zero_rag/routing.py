@@ -52,9 +52,9 @@ def fit_learned(pipeline: Pipeline, train: Sequence[Question], dev: Sequence[Que
     recipe, texts = pipeline.recipe, _texts(train)
     reads_confidence = recipe.router_confidence and recipe.endpoint is None
     unaided = pipeline.marks(train, helped=False)
-    numbers = pipeline.confidence(texts, pipeline.alone(texts)) if reads_confidence else None
+    read, numbers = pipeline.features(texts, pipeline.alone(texts) if reads_confidence else None)
     router = LearnedRouter(
-        Predictor(recipe.feature_model, recipe.use_cpu).fit(texts, unaided, numbers), 0, reads_confidence
+        Predictor(recipe.feature_model, recipe.use_cpu).fit(read, unaided, numbers), 0, reads_confidence
     )
     points = curve(pipeline.chances(router, _texts(dev))[0], pipeline.marks(dev, False), pipeline.marks(dev, True))
     router.threshold = choose_threshold(points, recipe.router_tolerance)
