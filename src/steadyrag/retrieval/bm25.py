@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
@@ -34,7 +35,7 @@ def _build(passages: Sequence[Passage]) -> Any:
     bar = progress(passages, "Indexing for BM25", unit="passage")
     documents = [[vocabulary[term] for term in terms(passage.content)] or empty for passage in bar]
     index = bm25s.BM25(csc_backend="scipy")
-    index.index((documents, dict(vocabulary)), show_progress=len(passages) > 100_000)
+    index.index((documents, dict(vocabulary)), show_progress=len(passages) > 100_000 and sys.stderr.isatty())
     return index
 
 
