@@ -29,4 +29,4 @@ def test_the_wheel_installs_one_name_and_runs_the_main_job_outside_the_checkout(
 
 
 def test_every_command_has_a_public_function():
-    assert set(COMMANDS) - {"recipes"} <= set(steadyrag.__all__)
+    assert {name.replace("-", "_") for name in COMMANDS} - {"recipes"} <= set(steadyrag.__all__)

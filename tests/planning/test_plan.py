@@ -28,7 +28,7 @@ def _away_from_real_runs(tmp_path, monkeypatch):
     ],
 )
 def test_parameter_counts_are_exact_with_no_network(name, parameters, layers, hidden, key, intermediate):
-    found = plan(load_recipe(name), gpus=8, gpu_memory=80)
+    found = plan(load_recipe(name, lora_r=16, lora_target_modules="all-linear"), gpus=8, gpu_memory=80)
     assert found["parameters"] == parameters
     sides = 2 * (hidden + hidden) + 2 * (hidden + key) + 3 * (hidden + intermediate)
     assert found["adapter_parameters"] == 16 * layers * sides
