@@ -19,4 +19,4 @@ max_new_tokens: 512
 
 method: denoise
 # The method's own shares, without `counterfactual`, which needs a short gold answer to replace.
-mix: {relevant: 57, noise: 25, none: 10}
+mix: {relevant: 55, noise: 20, none: 8}

@@ -167,24 +167,22 @@ class Prompt:
         return replace(question, request=request, system_message=None)
 
     @property
-    def _over_logged(self) -> str:
+    def over_logged(self) -> str:
         """The system prompt for a logged request. Steadyrag's own gives way to the one that was sent."""
         source = self.system_prompt or ""
         own = source.removesuffix(f" {IGNORE_NOISE}")
         return LOGGED_SYSTEM_PROMPT + source[len(own) :] if own in OWN_SYSTEM_PROMPTS else source
 
     def _uses(self, variable: str) -> bool:
-        return variable in _compile(self._over_logged, "system_prompt")[1]
+        return variable in _compile(self.over_logged, "system_prompt")[1]
 
     def _as_logged(self, request: Request, question: Question, passages: Sequence[Passage]) -> list[Message]:
         turns = request.with_passages(passages)
         if question.question.startswith(REWORDING) and question.question not in turns[request.asked]["content"]:
             turns = logged.with_lead(request, turns, question.question.removeprefix(REWORDING), REWORDING)
-        if self._over_logged != LOGGED_SYSTEM_PROMPT:
+        if self.over_logged != LOGGED_SYSTEM_PROMPT:
             own = "\n\n".join(turn["content"] for turn in turns if turn["role"] == "system")
-            system = _render(
-                self._over_logged, "system_prompt", replace(question, system_message=own), _ShownPassages()
-            )
+            system = _render(self.over_logged, "system_prompt", replace(question, system_message=own), _ShownPassages())
             turns = [turn for turn in turns if turn["role"] != "system"]
             turns = [{"role": "system", "content": system}, *turns] if system else turns
         return logged.with_tools(turns, request.tools)

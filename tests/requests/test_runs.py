@@ -11,6 +11,7 @@ from steadyrag import InputError
 from steadyrag.commands.publish.ollama import modelfile
 from steadyrag.commands.train.examples import read_examples
 from steadyrag.models.chat import Chat
+from steadyrag.prompts import DEFAULT_SYSTEM_PROMPT, IGNORE_NOISE
 from tests import tiny
 from tests.backends.server import serving
 from tests.commands.publish.test_privacy import holding
@@ -213,3 +214,10 @@ def test_an_export_has_the_base_models_template_and_nothing_logged_leaves(traine
     assert "with their tools" in card and "TEMPLATE" not in modelfile(Chat.load(trained), 64, True, True)
     steadyrag.load_prompt(tmp_path / "export")
     assert "assistant's own requests" in caplog.text
+
+
+@pytest.mark.parametrize("own", ["", f" {IGNORE_NOISE}"])
+def test_a_modelfile_for_logged_requests_adds_only_what_training_added_to_their_system_turn(trained, own):
+    chat = Chat.load(trained.replace(system_prompt=DEFAULT_SYSTEM_PROMPT + own))
+    written = modelfile(chat, 64, is_logged=True)
+    assert DEFAULT_SYSTEM_PROMPT not in written and (IGNORE_NOISE in written) == bool(own)

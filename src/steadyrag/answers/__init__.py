@@ -3,7 +3,7 @@
 from steadyrag.answers.asserting import is_yes_or_no
 from steadyrag.answers.channels import final_channel
 from steadyrag.answers.citations import CITATION
-from steadyrag.answers.claims import agree, gist, new_names
+from steadyrag.answers.claims import agree, gist, new_names, new_words
 from steadyrag.answers.finding import could_reveal, mentions, spans
 from steadyrag.answers.folding import words
 from steadyrag.answers.overlap import Claim, cited_numbers, claims_of, excerpt, share_in
@@ -36,6 +36,7 @@ __all__ = [
     "is_yes_or_no",
     "mentions",
     "new_names",
+    "new_words",
     "read",
     "sentence_spans",
     "share_in",

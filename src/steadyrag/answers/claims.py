@@ -15,7 +15,7 @@ _FILLER_WORDS = (
 _FILLER = frozenset(_FILLER_WORDS.split())
 
 
-def _new_words(text: str, question: str) -> list[re.Match[str]]:
+def new_words(text: str, question: str) -> list[re.Match[str]]:
     given = _FILLER | set(words(question).split())
     uncited = CITATION.sub(lambda citation: " " * len(citation.group()), text)
     return [word for word in re.finditer(r"\w+", uncited) if not given.issuperset(words(word.group()).split())]
@@ -23,14 +23,14 @@ def _new_words(text: str, question: str) -> list[re.Match[str]]:
 
 def new_names(text: str, question: str) -> list[re.Match[str]]:
     """The capitalised words and the numbers of the text that are not in the question."""
-    return [word for word in _new_words(text, question) if word.group()[0].isupper() or word.group()[0].isdigit()]
+    return [word for word in new_words(text, question) if word.group()[0].isupper() or word.group()[0].isdigit()]
 
 
 def gist(output: str, question: str) -> frozenset[str]:
     """The new names and numbers that it concludes with, or else its new words: {"croatia"} for "It is in Croatia"."""
     reading = read(output, question)
     said = reading.prose(reading.conclusion or reading.clauses)
-    found = new_names(said, question) or _new_words(said, question)
+    found = new_names(said, question) or new_words(said, question)
     found = [word for word in found if not is_denied(said, word.span(), question)] or found
     return frozenset(words(" | ".join(word.group() for word in found)).split())
 

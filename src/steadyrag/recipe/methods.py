@@ -28,7 +28,7 @@ METHODS = {
     "raft": Method({"relevant": 0.8, "noise": 0.2}, "random", "gold"),
     "zero_rag": Method({"relevant": 1 / 3, "noise": 1 / 3, "none": 1 / 3}, "random", "gold"),
     "steady": Method({"relevant": 0.25, "noise": 0.3, "none": 0.2, "counterfactual": 0.25}, "bm25", "own", 0.8),
-    "denoise": Method({"relevant": 0.57, "noise": 0.25, "none": 0.1, "counterfactual": 0.08}, "auto", "own", 0.8, 0.5),
+    "denoise": Method({"relevant": 0.55, "noise": 0.2, "none": 0.08, "counterfactual": 0.17}, "auto", "own", 0.8, 0.5),
 }
 METHOD_KEYS = ("mix", "distractors", "noise_target", "known_share", "near_miss_share", "objective")
 

@@ -31,7 +31,7 @@ def world(seed=0, listed=False, towns=60):
 
 
 def scripted(rows):
-    """It knows the rivers and copies from passages, but needs a hint for towns in B, and cannot learn those in K."""
+    """It knows the rivers and copies from passages, but misreads the towns in B and K."""
     by_question = {row["question"]: row for row in rows}
 
     def reply(request):
@@ -39,7 +39,7 @@ def scripted(rows):
         row, seen = by_question[question.removeprefix(REWORDING)], re.findall(rf"\b(?:{ANSWERS})\b", context)
         if not context:
             return f"I recall {row['answers'][0] if row['relation'] == 'river' else 'Nobody'}."
-        if not seen or row["subject"][0] == "K" or (row["subject"][0] == "B" and question not in context):
+        if not seen or row["subject"][0] in "BK":
             return "I read Nothing."
         return f"I read {seen[-1]}."
 
@@ -80,7 +80,6 @@ def test_the_target_is_the_teachers_answer_to_the_clean_view_and_no_noise_holds_
     source = {row["id"]: row for row in rows}
     manifest, train = build(rows, seed=seed, share_contexts=share, passages_per_example=count)
     assert set(manifest["conditions"].values()).isdisjoint([0])
-    hinted = 0
     for row in train:
         town, (answer,) = source[row["question_id"]]["subject"], row["answers"]
         evidence = [f"{p['title']}: {p['text']}" for p in row["passages"] if p["relevant"]]
@@ -89,25 +88,21 @@ def test_the_target_is_the_teachers_answer_to_the_clean_view_and_no_noise_holds_
         for passage in row["passages"]:
             assert (answer in passage["text"]) == passage["relevant"]
             assert answer == row["original_answers"][0] or row["original_answers"][0] not in passage["text"]
-        if evidence and town[0] == "K":
-            assert said(row) == answer and "teacher_prompt" not in row
-        elif evidence:
-            assert view(row) == evidence + [f"{row['question']} {answer}."] * (town[0] == "B")
+        if evidence:
             assert said(row) == f"I read {answer}."
-            hinted += town[0] == "B"
+            assert "teacher_prompt" not in row if town[0] in "BK" else view(row) == evidence
         else:
             assert row["teacher_prompt"][-1]["content"] == f"Question: {row['question']}"
             assert said(row) == f"I recall {answer if row['known'] else 'Nobody'}."
     taught = manifest["teacher"]
-    assert taught["asked"] == taught["unhinted"] + taught["hinted"] + taught["failed"]
-    assert taught["hinted"] >= hinted > 0 < taught["failed"]
-    assert taught["failed"] >= manifest["audit"]["kinds"]["evidence_without_a_teacher"] > 0
+    assert taught["asked"] == taught["unhinted"] + taught["corrected"]
+    assert taught["corrected"] >= manifest["audit"]["kinds"]["evidence_without_a_teacher"] > 0
 
 
 def test_the_questions_that_the_teacher_fails_stay_in_the_default_mix(build):
     manifest, train = build(world(towns=100), max_train_examples=100)
-    assert manifest["teacher"]["failed"] == sum("teacher_prompt" not in row for row in train) > 0
-    assert manifest["conditions"] == {"relevant": 57, "noise": 25, "none": 10, "counterfactual": 8}
+    assert manifest["teacher"]["corrected"] == sum("teacher_prompt" not in row for row in train) > 0
+    assert manifest["conditions"] == {"relevant": 55, "noise": 20, "none": 8, "counterfactual": 17}
 
 
 @pytest.mark.parametrize("share", [0.0, 0.5, 1.0])
@@ -140,7 +135,7 @@ def test_all_the_evidence_in_a_list_is_the_clean_view(build):
     for row in rows:
         first = row["passages"][0]["text"]
         row["passages"] = [{"text": text} for text in (first, f"A miss about {row['id']}.", f"Again: {first}")]
-    taught = [row for row in build(rows, mix={"relevant": 1})[1] if row["question_id"][0] != "K"]
+    taught = [row for row in build(rows, mix={"relevant": 1})[1] if row["question_id"][0] not in "BK"]
     assert taught and all(view(r)[:2] == [r["passages"][0]["text"], r["passages"][2]["text"]] for r in taught)
 
 
@@ -182,7 +177,7 @@ def _again(recipe, tmp_path):
     return tmp_path / "again" / "data" / "train.jsonl"
 
 
-@pytest.mark.parametrize("reply", ["It is Nobody.", "Is it {}?", "I don't know."])
+@pytest.mark.parametrize("reply", ["Nobody.", "Is it {}?", "I don't know."])
 def test_where_the_teacher_fails_the_target_is_the_gold_answer(build, reply):
     manifest, train = build(
         world(), lambda request: reply.format(*re.findall(ANSWERS, request.text), ""), mix={"relevant": 1}
@@ -192,7 +187,7 @@ def test_where_the_teacher_fails_the_target_is_the_gold_answer(build, reply):
 
 
 def test_citations_follow_the_evidence_and_such_a_row_is_trained_on_its_tokens(build):
-    rows = [row for row in world() if row["subject"][0] != "K"]
+    rows = [row for row in world() if row["subject"][0] not in "BK"]
     reply = scripted(rows)
     _, train = build(rows, lambda request: f"{reply(request)} [1]", mix={"relevant": 1, "noise": 1})
     for row in train:

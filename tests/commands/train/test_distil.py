@@ -1,6 +1,8 @@
 """`objective: distil`, against a slow obvious version: one row at a time, two models, and sums in float64."""
 
 import copy
+import random
+import re
 
 import pytest
 import torch
@@ -9,7 +11,7 @@ from transformers import AutoModelForCausalLM
 
 from steadyrag import InputError
 from steadyrag.commands.train import objectives
-from steadyrag.commands.train.examples import read_examples
+from steadyrag.commands.train.examples import answer_places, read_examples
 from steadyrag.commands.train.tuning import make_trainer
 from steadyrag.models.lora import lora_config
 from tests import tiny
@@ -29,7 +31,7 @@ def rows():
         question, evidence = record["question"], record["passages"][0]["text"]
         row = {"completion": [{"role": "assistant", "content": evidence}], "prompt": user(f"{context} {question}")}
         found += [
-            row | {"teacher_prompt": user(f"{evidence} {question}")},
+            row | {"teacher_prompt": user(f"{evidence} {question}"), "answers": record["answers"]},
             row | {"teacher_prompt": user(question)},
             row | {"teacher_prompt": user(question), "prompt": user(question)},
             row,
@@ -62,8 +64,14 @@ def slow_losses(student, teacher, tokenizer, row):
     ours = probabilities(student, row["prompt"])
     if "teacher_prompt" not in row:
         return [-q[token].log() for q, token in zip(ours, answer, strict=True)]
-    losses = []
-    for p, q in zip(probabilities(teacher, row["teacher_prompt"]).detach(), ours, strict=True):
+    text, losses = row["completion"][0]["content"], []
+    offsets = tokenizer(text + "<|eot_id|>", add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
+    gold = [found.span() for name in row.get("answers", ()) for found in re.finditer(name, text)]
+    taught = probabilities(teacher, row["teacher_prompt"]).detach()
+    for p, q, token, (start, end) in zip(taught, ours, answer, offsets, strict=True):
+        if any(start < last and first < end for first, last in gold):
+            losses.append(-q[token].log())
+            continue
         top, rest = p.argsort(descending=True).split([32, len(p) - 32])
         losses.append((p[top] * (p[top] / q[top]).log()).sum() + p[rest].sum() * (p[rest].sum() / q[rest].sum()).log())
     return losses
@@ -109,6 +117,17 @@ def test_the_teacher_reads_each_prefix_once_in_a_run_or_once_a_step_where_memory
     assert computed() - students == len(prefixes)
     monkeypatch.setattr(objectives, "_MOST_TOKENS_KEPT", 0)
     assert computed() - students == STEPS * len(prefixes)
+
+
+def test_exactly_the_tokens_that_spell_an_answer_are_taught_as_certain(chat):
+    rng, fillers = random.Random(0), ["It", "lies", "naïvely", "東京", "(near)", "by", "🙂"]
+    for _ in range(60):
+        answer = rng.choice(["Esk", "Saône", "Port Talbot", "1928", "Ålesund"])
+        before, after = (" ".join(rng.choices(fillers, k=rng.randrange(3))) for _ in range(2))
+        (completion,) = chat.tokenize([f"{before} {answer} {after}".strip() + rng.choice([".", ""])])
+        places = answer_places([*completion, chat.end_of_turn], ["Nobody", answer], chat)
+        assert chat.tokenizer.decode([completion[place] for place in places]).strip() == answer
+        assert answer_places([*completion, chat.end_of_turn], ["Nobody"], chat) == []
 
 
 def test_the_divergence_stays_exact_where_the_student_is_sure_of_the_teachers_tokens():

@@ -117,7 +117,7 @@ def write_build(recipe: Recipe, chat: Chat, sources: Sources, folder: Path) -> d
         "conditions": {c: sum(e.slot.condition == c for e in placement.examples) for c in mix.refusals},
         "left_out_of_condition": {c: dict(sorted(Counter(r.values()).items())) for c, r in mix.refusals.items() if r},
         "known": memory and len(memory.known & trained),
-        "teacher": {name: teacher.counts[name] for name in ("asked", "unhinted", "hinted", "failed")},
+        "teacher": {name: teacher.counts[name] for name in ("asked", "unhinted", "corrected", "hinted", "failed")},
         "counts": dict(sorted((sources.notes + shortened + placement.counts).items())),
         "audit": audit(placement.examples, memory.trusted if memory else None, held["test"], chat),
     }

@@ -10,8 +10,10 @@ from steadyrag import backends, calls
 from steadyrag.answers import abstains, claims_of, gist, new_names, sentence_spans, share_in, spans, words
 from steadyrag.answers.statements import EVIDENCE, RESTATED
 from steadyrag.backends.answering import Answer, Generator, LocalModel, answer
+from steadyrag.commands.build.correcting import corrected
 from steadyrag.contexts.shortening import Shortener
 from steadyrag.contexts.slots import Example, Slot
+from steadyrag.dataset.citing import cites
 from steadyrag.dataset.conversations import already_said, gives_away
 from steadyrag.grading.grader import FAILED, Grader, Row
 from steadyrag.prompts import REWORDING
@@ -173,22 +175,45 @@ class Teacher:
     def teach(self, slots: Sequence[Slot]) -> list[Slot | str]:
         """Give each slot that has no target the answer to its `view`, or return why there is none.
 
-        Where that answer is wrong, it is asked for again with one more passage, which states the right one.
+        Where that answer is wrong, the right one is put into the teacher's sentence. Where that cannot be done, it is
+        asked again with one more passage, which states the right one.
         """
         found: dict[Slot, Slot | str] = {slot: "too_long" for slot in slots if slot.target is None}
-        waiting = {slot: slot for slot in found}
         self.counts["asked"] += len(found)
-        for outcome, description in (("unhinted", "Asking the teacher"), ("hinted", "Asking again, with a hint")):
-            waiting = {slot: own for slot, own in waiting.items() if self._shortener.fits([own], own.view or ())}
-            rows = self._graded(list(waiting.values()), description) if waiting else []
-            for (slot, shown), row in zip(waiting.items(), rows, strict=True):
-                taught = replace(shown, target=row["prediction"])
+
+        def attempt(outcome: str, shown: Mapping[Slot, Slot], description: str) -> dict[Slot, str]:
+            """Returns the wrong replies."""
+            shown = {slot: own for slot, own in shown.items() if self._shortener.fits([own], own.view or ())}
+            rows = dict(zip(shown, self._graded(list(shown.values()), description) if shown else [], strict=True))
+            for slot, row in rows.items():
+                taught = replace(shown[slot], target=row["prediction"])
                 fault = "reply_failed" if row["outcome"] == FAILED else "teacher_was_wrong"
                 found[slot] = (_flaw(taught) or taught) if taught.target and _is_fit(row) else fault
                 self.counts[outcome] += found[slot] is taught
-            waiting = {slot: _hinted(slot) for slot in waiting if found[slot] == "teacher_was_wrong" and slot.gold}
+            return {slot: row["prediction"] for slot, row in rows.items() if found[slot] == "teacher_was_wrong"}
+
+        wrong = attempt("unhinted", {slot: slot for slot in found}, "Asking the teacher")
+        found |= (mended := self._corrected(wrong))
+        self.counts["corrected"] += len(mended)
+        hinted = {slot: _hinted(slot) for slot in wrong if slot.gold and slot not in mended}
+        attempt("hinted", hinted, "Asking again, with a hint")
         self.counts["failed"] += sum(isinstance(each, str) for each in found.values())
         return [found.get(slot, slot) for slot in slots]
+
+    def _corrected(self, wrong: Mapping[Slot, str]) -> dict[Slot, Slot]:
+        """A hint mostly gets a bare answer back, so a sentence is better: the wrong one, or the closed-book one."""
+
+        def mended(slot: Slot, reply: str) -> Slot | None:
+            target = corrected(reply, slot)
+            is_fit = target and _is_fit(self._grader.matched(slot.question, target, slot.replacement))
+            return replace(slot, view=None, target=target) if is_fit else None
+
+        found = {slot: mended(slot, reply) for slot, reply in wrong.items() if slot.answers}
+        # A closed-book sentence would teach it not to cite. A number that starts a line is only a passage's label.
+        left = [slot for slot in found if not (found[slot] or cites(re.sub(r"(?m)^\[\d+\] ", "", wrong[slot])))]
+        recalled = self._ask([(slot.question, ()) for slot in left], "Asking closed-book")
+        found |= {slot: mended(slot, given.text) for slot, given in zip(left, recalled, strict=True)}
+        return {slot: own for slot, own in found.items() if own}
 
     def keep_refusals(self, examples: Sequence[Example], memory: Memory) -> list[Example | str]:
         """Each example, or why it is left out. None teaches a guess from memory where the base model would decline.

@@ -15,7 +15,7 @@ from steadyrag.commands.publish.licences import Licence
 from steadyrag.commands.publish.privacy import LOCAL_DATA
 from steadyrag.conditions import all_measures
 from steadyrag.evaluation.measures import FOUR
-from steadyrag.prompts import OWN_SYSTEM_PROMPTS, Prompt
+from steadyrag.prompts import LOGGED_SYSTEM_PROMPT, Prompt
 from steadyrag.remedies.lists import in_words, list_keys
 from steadyrag.report.table import bound_of, headline_measures, note, points, shown, standing
 
@@ -77,6 +77,7 @@ class Card:
         environment.filters |= {"fenced": _fenced, "points": points, "literal": repr, "quoted": shlex.quote}
         environment.filters |= {"standing": standing, "bound_of": bound_of, "note": note}
         headline = headline_measures(self.results) if self.results else []
+        over_logged = Prompt(self.recipe["system_prompt"]).over_logged
         return environment.get_template("card.md.jinja").render(
             card=self,
             recipe=self.recipe,
@@ -85,7 +86,7 @@ class Card:
             measures={name: all_measures()[name].meaning for name in headline},
             remedy=(own := list_keys(self.recipe).remedy) and in_words(own),
             local_data=LOCAL_DATA,
-            own_system=self.recipe["system_prompt"] not in OWN_SYSTEM_PROMPTS or not self.recipe["system_prompt"],
+            own_system=None if over_logged == LOGGED_SYSTEM_PROMPT else over_logged,
             vllm=servers.vllm(self.recipe, self.folder, self.merged, self.size, self.ends_on_eos),
             llama_server=servers.llama_server(self.recipe, self.folder, self.merged),
         )

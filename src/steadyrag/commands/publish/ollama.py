@@ -9,7 +9,7 @@ from jinja2 import Environment, meta
 from steadyrag.commands.publish import gguf
 from steadyrag.errors import InputError
 from steadyrag.models.chat import Chat
-from steadyrag.prompts import OWN_SYSTEM_PROMPTS
+from steadyrag.prompts import Prompt
 from steadyrag.records import Question
 
 log = logging.getLogger(__name__)
@@ -28,8 +28,7 @@ def modelfile(chat: Chat, max_length: int, is_logged: bool = False, has_tools: b
         log.warning(
             "Warning: the model's chat template cannot be written for Ollama, so the Modelfile has no TEMPLATE."
         )
-    keeps_logged_turn = is_logged and chat.prompt.system_prompt in OWN_SYSTEM_PROMPTS
-    if not keeps_logged_turn and (system := _constant_system_prompt(chat)):
+    if system := _constant_system_prompt(chat.with_prompt(Prompt(chat.prompt.over_logged)) if is_logged else chat):
         lines.append(f'SYSTEM """{system}"""')
     # Ollama's defaults sample, and penalise an answer for repeating the words of its passage.
     parameters = {"temperature": 0, "repeat_penalty": 1, "num_ctx": max_length}

@@ -2,12 +2,15 @@
 
 import logging
 from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from steadyrag import logged
+from steadyrag.answers import spans
 from steadyrag.errors import InputError
 from steadyrag.files import digest, read_jsonl
 from steadyrag.models.chat import Chat
@@ -30,6 +33,8 @@ class Examples:
     """For each example that has a teacher, the index of its view."""
     calls: dict[int, list[int]] = field(default_factory=dict)
     """By row, the examples for the tool calls in its prompt. They follow the rows, and join their own in a step."""
+    answer_places: dict[int, list[int]] = field(default_factory=dict)
+    """For an example that has a teacher, the places in its completion of the tokens that state a gold answer."""
 
     @property
     def rows(self) -> list[Encoded]:
@@ -41,6 +46,7 @@ def read_examples(path: Path, chat: Chat, settings: Tuning) -> Examples:
     groups: dict[str | int, list[int]] = {}
     views: dict[tuple[bytes, int], int] = {}
     view_of: dict[int, int] = {}
+    places: dict[int, list[int]] = {}
     made: dict[tuple[Any, int], tuple[int, Encoded]] = {}
     distils = settings.resolved_method.objective == "distil"
 
@@ -69,7 +75,9 @@ def read_examples(path: Path, chat: Chat, settings: Tuning) -> Examples:
                     made[key] = len(encoded), Encoded(array("i", call.ids), call.prompt_length)
             if has_teacher:
                 prompt = next(teacher_prompts)
-                ids = checked([*prompt, *example.ids[example.prompt_length :]], "teacher_prompt")
+                completion = example.ids[example.prompt_length :]
+                ids = checked([*prompt, *completion], "teacher_prompt")
+                places[len(encoded)] = answer_places(completion, row.get("answers", ()), chat)
                 view_of[len(encoded)] = views.setdefault((ids.tobytes(), len(prompt)), len(views))
             texts = [passage["text"] for passage in row.get("passages", ())]
             groups.setdefault(digest(texts) if texts else len(encoded), []).append(len(encoded))
@@ -84,7 +92,26 @@ def read_examples(path: Path, chat: Chat, settings: Tuning) -> Examples:
         view_of[len(encoded)] = views.setdefault((array("i", call.ids).tobytes(), call.prompt_length), len(views))
         calls.setdefault(owner, []).append(len(encoded))
         encoded.append(call)
-    return Examples(encoded, list(groups.values()), [Encoded(array("i", ids), n) for ids, n in views], view_of, calls)
+    clean_views = [Encoded(array("i", ids), length) for ids, length in views]
+    return Examples(encoded, list(groups.values()), clean_views, view_of, calls, places)
+
+
+def answer_places(completion: Sequence[int], answers: Sequence[str], chat: Chat) -> list[int]:
+    """The places of the tokens that spell any part of an answer. The last token ends the turn, and is never one."""
+
+    def text(tokens: int) -> str:
+        return str(chat.tokenizer.decode(list(completion[:tokens])))
+
+    def end(place: int) -> int:
+        return len(text(place + 1))
+
+    places = range(len(completion) - 1)
+    found = spans(text(len(places)), answers) if answers else []
+    return [
+        place
+        for start, stop in found
+        for place in places[bisect_right(places, start, key=end) : bisect_left(places, stop, key=end) + 1]
+    ]
 
 
 def _prompt(row: dict[str, Any], name: str) -> Any:

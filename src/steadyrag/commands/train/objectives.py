@@ -56,6 +56,7 @@ class Distribution(NamedTuple):
 class Distil:
     """KL(teacher ‖ student) along the completion. The teacher is the model with its adapter off, on the clean view.
 
+    The tokens of a gold answer are taught as certain, since the teacher's doubt about them is not worth learning.
     The teacher never changes, so what it made of a view is kept for other examples and for later epochs.
     """
 
@@ -102,13 +103,19 @@ class Distil:
         self._tokens_kept += sum(lengths)
 
     def losses(self, packed: Pack, logits: torch.Tensor, rows: slice) -> torch.Tensor:
-        view_of = self._examples.view_of
-        wanted = [
-            self._taught[view_of[index]] if index in view_of else _certain(targets, logits.shape[1])
-            for index, targets in zip(packed.members, packed.targets.split(packed.lengths), strict=True)
-        ]
+        members = zip(packed.members, packed.targets.split(packed.lengths), strict=True)
+        wanted = [self._wanted(index, targets, logits.shape[1]) for index, targets in members]
         tokens, probabilities = (send(torch.cat(parts)[rows], logits.device) for parts in zip(*wanted, strict=True))
         return torch.nn.functional.kl_div(_bucketed(logits, tokens.long()), probabilities, reduction="none").sum(1)
+
+    def _wanted(self, index: int, targets: torch.Tensor, vocabulary: int) -> Distribution:
+        certain = _certain(targets, vocabulary)
+        if index not in self._examples.view_of:
+            return certain
+        is_answer = torch.zeros(len(targets), 1, dtype=torch.bool)
+        is_answer[self._examples.answer_places.get(index, [])] = True
+        taught = self._taught[self._examples.view_of[index]]
+        return Distribution(*(torch.where(is_answer, *pair) for pair in zip(certain, taught, strict=True)))
 
 
 def _bucketed(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
@@ -121,7 +128,7 @@ def _bucketed(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
 
 
 def _certain(targets: torch.Tensor, vocabulary: int) -> Distribution:
-    """For an example with no teacher. The divergence from a certain token is its negative log probability."""
+    """The divergence from a certain token is its negative log probability."""
     tokens = (targets[:, None] + torch.arange(TOP_TOKENS)) % vocabulary  # Any others do, if they are all different.
     return Distribution(tokens.int(), torch.eye(1, TOP_TOKENS + 1).expand(len(targets), -1))
 
