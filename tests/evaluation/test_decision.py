@@ -72,6 +72,7 @@ MIXED = LISTS | {"fallback_constructed": (40, 0, 50)} | GAIN
         (MIXED, "unproven", "no clear gain with your retrieved passages"),
         (MIXED | {"as_retrieved": (15, 4)}, "ship", "11 more of every 100 questions right with your retrieved"),
         (MIXED | {"fallback_real": (12, 1, 50)}, "ship", "under your retriever's misses"),
+        (MIXED | {"fallback_real": (12, 1, 50)}, "ship", "does not clearly get more questions right"),
         (MIXED | {"fallback_real": (12, 1, 50), "as_retrieved": (5, 7)}, "unproven", "but it gets 2 fewer"),
         (MIXED | {"fallback_real": (0, 15, 50)}, "harmful", "30 fewer"),
         (GAIN | {"as_retrieved": (5, 5), "fallback_real": (40, 0)}, "ship", "40 more"),

@@ -40,8 +40,12 @@ class Wording:
         return self._ended(f"Don't ship {self.subject}: {self._does(names[0])}.{others}")
 
     def gain(self, name: str) -> str:
-        unreal = "" if self.has_lists else " No real retrieved lists were tested, and they can be harder."
-        return self._ended(f"Ship {self.subject}: {self._does(name)}, and no judged measure is clearly worse.{unreal}")
+        reason = f"Ship {self.subject}: {self._does(name)}, and no judged measure is clearly worse."
+        if not self.has_lists:
+            reason += " No real retrieved lists were tested, and they can be harder."
+        elif name != "as_retrieved":
+            reason += " It does not clearly get more questions right with your retrieved passages (as_retrieved)."
+        return self._ended(reason)
 
     def failures(self, share: float) -> str:
         return self._unproven(
