@@ -62,7 +62,7 @@ def test_a_gold_answer_cites_as_the_teachers_other_answers_do_only_in_a_log(is_l
     assert gold and not any("teacher_prompt" in row for row in gold)
     for row in gold:
         place = [passage["relevant"] for passage in row["passages"]].index(True) + 1
-        assert row["said"] == row["answers"][0] + f" (Source {place})" * is_logged
+        assert row["said"] == f"It is {row['answers'][0]}" + f" (Source {place})" * is_logged + "."
 
 
 def test_a_call_is_never_a_target(tiny_model, tmp_path):

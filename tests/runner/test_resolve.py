@@ -65,4 +65,4 @@ def test_a_plan_says_where_its_values_came_from(tiny_model, tmp_path):
     found = steadyrag.plan(recipe, gpus=1, gpu_memory=24)
     assert found["settled"]["lora_r"] == {"value": 32, "source": "the recipe demo"}
     assert "max_length" not in found["settled"]
-    assert "From the method denoise:\n  mix: relevant=0.57, " in describe(found, 1, 24)
+    assert "From the method denoise:\n  mix: relevant=0.55, " in describe(found, 1, 24)
