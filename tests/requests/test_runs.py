@@ -50,11 +50,14 @@ def test_where_the_assistant_cites_every_target_with_evidence_cites_it(teacher, 
         assert not (cited and "teacher_prompt" in row and teacher is logs.model)  # That teacher would unteach it.
 
 
+@pytest.mark.parametrize(("wrong", "target"), [("It is Wren.", "It is {}."), ("It is Wren. Or it is Lark.", "{}")])
 @pytest.mark.parametrize("is_logged", [True, False])
-def test_a_gold_answer_cites_as_the_teachers_other_answers_do_only_in_a_log(is_logged, tiny_model, tmp_path):
+def test_a_gold_answer_cites_as_the_teachers_other_answers_do_only_in_a_log(
+    is_logged, wrong, target, tiny_model, tmp_path
+):
     def teacher(request):
         found = re.search(r"\[(\d)\] .*(The \w+ runs through \w+)", request.text)
-        return f"{found[2]} (Source {found[1]})." if found else "It is Wren."
+        return f"{found[2]} (Source {found[1]})." if found else wrong
 
     rows = [row | {"messages": row["messages"][:-1]} for row in logs.chats()] if is_logged else tiny.records(16)
     _, train, _ = built(tiny_model, tmp_path, teacher, rows, mix={"relevant": 1})
@@ -62,7 +65,7 @@ def test_a_gold_answer_cites_as_the_teachers_other_answers_do_only_in_a_log(is_l
     assert gold and not any("teacher_prompt" in row for row in gold)
     for row in gold:
         place = [passage["relevant"] for passage in row["passages"]].index(True) + 1
-        assert row["said"] == f"It is {row['answers'][0]}" + f" (Source {place})" * is_logged + "."
+        assert row["said"] == target.format(row["answers"][0] + f" (Source {place})" * is_logged)
 
 
 def test_a_call_is_never_a_target(tiny_model, tmp_path):
