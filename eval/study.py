@@ -87,8 +87,10 @@ def save(path: Path, results: dict[str, Any], part: str | None = None) -> None:
         "hardware": hardware(),
         "versions": {name: version(name) for name in ("torch", "transformers", "trl", "peft", "bm25s")},
     }
+    # Results that were read back to be added to still hold the origin of an earlier call.
+    stated = origin | {key: value for key, value in results.items() if key not in origin}
     others = read_json(path) if part and path.is_file() else {}
-    write_json(path, others | {part: origin | results} if part else origin | results)
+    write_json(path, others | {part: stated} if part else stated)
 
 
 def citing(predictions: Path) -> dict[str, Any]:

@@ -97,7 +97,10 @@ def test_the_study_on_real_lists_keeps_its_sides_apart_and_tests_only_the_winner
     final = perform("--final")
     assert final["dev"] == found["dev"] and list(final["test"]["arms"]) == ["default"]
     assert not (tmp_path / "work" / "default@0.5").exists()
-    assert "| as_retrieved, neither cut off | 30 |" in capsys.readouterr().out
+    assert final["command"] == found["command"] + " --final"
+    printed = capsys.readouterr().out
+    assert "| as_retrieved, neither cut off | 30 |" in printed
+    assert "| as_retrieved, minus default | 30 |  | -100.0 [" in printed
     with pytest.raises(SystemExit, match="other questions or settings"):
         perform("--max_new_tokens", 8)
 

@@ -127,7 +127,7 @@ def measure(arm: str, side: dict[str, Any], file: Path, recipe: Recipe) -> None:
     }
 
 
-def table(side: Mapping[str, Any]) -> str:
+def table(side: Mapping[str, Any], best: str | None) -> str:
     """As everywhere, `retention` is compared with the untuned model's when it is asked again in other words."""
     arms = side["arms"]
     shown = [
@@ -138,6 +138,10 @@ def table(side: Mapping[str, Any]) -> str:
     for name, found in shown[0].items():
         changes = (points(own[name]["change"], True, 1) for own in shown)
         lines.append([name, str(found["change"]["n"]), points(found[UNTUNED], decimals=1), *changes])
+    if best in arms and len(arms) > 1:
+        listed = {name: scores(arm["outcomes"], RETRIEVED) for name, arm in arms.items()}
+        gaps = (points(difference(listed[best], own), True, 1) * (name != best) for name, own in listed.items())
+        lines.append([f"{RETRIEVED}, minus {best}", str(len(listed[best])), "", *gaps])
     lines.append(["words in an answer", "", *(f"{each['words']:.1f}" for each in (side[UNTUNED], *arms.values()))])
     lines.append(["decision", "", "", *(arm["decision"] for arm in arms.values())])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -238,7 +242,7 @@ def main() -> None:
             measure(arm, side, files[name], tuned(arm, recipe, options))
             results["winner"] = winner(results["dev"]["arms"])
             processes.on_first(lambda: study.save(options.output, results))
-        processes.on_first(lambda: print(f"\n{name}\n\n{table(side)}"))
+        processes.on_first(lambda: print(f"\n{name}\n\n{table(side, results['winner'])}"))
         if options.remedies is not None and results["winner"]:
             own = tuned(results["winner"], recipe, options).replace(test_dataset_name=str(files[name]))
             own = resolve(own, Eval).recipe
