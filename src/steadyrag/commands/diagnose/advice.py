@@ -180,8 +180,8 @@ def _on_tuning(metrics: Metrics) -> str:
         )
     return {
         "may_help": (
-            f"{measured}, and that is the most that denoising can gain. Tuning is worth a try: expect a part of "
-            "that gain, and let `steadyrag run` measure it."
+            f"{measured}, and that is the most that denoising can gain. Tuning is worth a try, but it may win only "
+            "a small part of that. Let `steadyrag run` measure it on a few thousand examples before a long job."
         ),
         "unlikely_to_help": f"{measured}, so noise costs this model little, and tuning is unlikely to help you.",
         "unclear": f"{measured}, which does not settle whether tuning would help. Diagnose more questions first.",
