@@ -81,7 +81,7 @@ def save(path: Path, results: dict[str, Any], part: str | None = None) -> None:
     typed = [part for word in sys.argv[1:] for part in (word.split("=", 1) if word.startswith("--") else [word])]
     is_secret = [word[2:].replace("-", "_") in SECRET_KEYS for word in typed]
     shown = (word for place, word in enumerate(typed) if not any(is_secret[max(0, place - 1) : place + 1]))
-    words = [Path(word).name if Path(word).is_absolute() else word for word in shown]
+    words = ["=".join(Path(s).name if Path(s).is_absolute() else s for s in word.split("=", 1)) for word in shown]
     origin = {
         "command": " ".join(["python", "/".join(["eval", *Path(sys.argv[0]).resolve().parts[-2:]]), *words]),
         "hardware": hardware(),

@@ -104,6 +104,13 @@ def test_the_study_on_real_lists_keeps_its_sides_apart_and_tests_only_the_winner
     with pytest.raises(SystemExit, match="other questions or settings"):
         perform("--max_new_tokens", 8)
 
+    shutil.copytree(tmp_path / "work" / "default" / "adapter", tmp_path / "mine")
+    (tmp_path / "out.json").unlink()
+    outside = perform("--arms", "--adapters", f"mine={tmp_path / 'mine'}")
+    assert outside["winner"] == "mine" and outside["command"].endswith("--adapters mine=mine")
+    with pytest.raises(SystemExit, match="Give --adapters mine=FOLDER"):
+        perform("--arms", "--final")
+
 
 def test_the_study_on_real_lists_plans_every_arm_and_says_what_would_fit(study, tmp_path, monkeypatch, capsys):
     rows = tiny.records()

@@ -105,6 +105,8 @@ def tuned(arm: str, recipe: Recipe, options: argparse.Namespace) -> Recipe:
         return own.replace(adapter=str(folder))
     if name in options.adapters:
         return own.replace(adapter=options.adapters[name])
+    if name not in ARMS:
+        raise SystemExit(f"The winner in {options.output} was trained elsewhere. Give --adapters {name}=FOLDER.")
     steadyrag.train(own := own.replace(**ARMS[name]))
     return own
 
