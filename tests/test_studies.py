@@ -216,7 +216,8 @@ def test_the_study_fits_the_remedies_on_dev_and_asks_only_what_their_table_needs
     before, more = perform(), ["--remedies", "--reranker", str(tmp_path / "reranker"), "--remedy_dev_lists", "30"]
     found = perform(*more)
     dev, test = found.pop("remedies").values()
-    assert found == before and str(tmp_path) not in json.dumps([dev, test])
+    latest = before["command"] + " --remedies --reranker reranker --remedy_dev_lists 30"
+    assert found == before | {"command": latest} and str(tmp_path) not in json.dumps([dev, test])
     assert list(dev["arms"]) == ["untuned", "sft", "fewer", "order", "prompted", "reranker"]
     assert {arm["measures"]["as_retrieved"]["tuned"]["n"] for arm in dev["arms"].values()} == {30}
     assert list(test["arms"]) == ["untuned", "sft", "reranker", "sft+reranker"]
