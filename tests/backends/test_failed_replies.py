@@ -148,7 +148,8 @@ def test_an_evaluation_leaves_failed_replies_out_and_asks_for_them_again(finishe
         if recovered.is_set():
             return False
         is_closed_book = request.text.count("\n") < 1
-        return "river" in request.text if is_closed_book else digest([request.text, request.body["model"]]) < "4"
+        is_tuned = request.body["model"] == "mine"  # The base model's name is a path that differs from run to run.
+        return "river" in request.text if is_closed_book else digest([request.text, is_tuned]) < "4"
 
     with knowing(fails) as server:
         served = finished.replace(endpoint=server.url, endpoint_adapter="mine")
